@@ -1,0 +1,107 @@
+"""Flags that several commands share."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fairseq_amr.errors import UserError
+
+if TYPE_CHECKING:
+    from fairseq_amr.pipeline.align import AlignOptions
+    from fairseq_amr.text.subwords import Subwords
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def share_or_count(text: str) -> float:
+    value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if not value >= 0:
+        raise ValueError(text)
+    return value
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def add_languages(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-s", "--source-lang", metavar="SRC", help="source language code")
+    parser.add_argument("-t", "--target-lang", metavar="TGT", help="target language code")
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    parser.add_argument(
+        "--workers", type=positive, default=min(cores, 8), metavar="N", help="processes (default: %(default)s)"
+    )
+
+
+def add_corpus(parser: argparse.ArgumentParser) -> None:
+    add_languages(parser)
+    parser.add_argument("--trainpref", metavar="PREF", help="training files, without their ending")
+    parser.add_argument("--validpref", metavar="PREF", help="validation files; join several with commas")
+    parser.add_argument("--testpref", metavar="PREF", help="test files; join several with commas")
+    parser.add_argument("--destdir", type=Path, default=Path("data-bin"), metavar="DIR", help="the data folder")
+    parser.add_argument(
+        "--graph-format",
+        choices=["amr", "conllu", "none"],
+        help="amr reads PREF.amr, conllu reads PREF.SRC.conllu, none is text only",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace what the folder already holds")
+    add_alignment(parser)
+    add_workers(parser)
+
+
+def add_alignment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--match-by-sentence", action="store_true", help="pair graphs with lines by their sentence, in any order"
+    )
+    parser.add_argument(
+        "--max-failed",
+        type=share_or_count,
+        metavar="N",
+        help="failed graphs to accept: a share (0.1 or 10%%) or a count above 1 (default: 2%% or 10, if more)",
+    )
+
+
+def alignment_from(args: argparse.Namespace) -> "AlignOptions":
+    from fairseq_amr.pipeline.align import AlignOptions
+
+    return AlignOptions(args.match_by_sentence, args.max_failed, vars(args).get("workers", 1))
+
+
+def add_subwords(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--bpe", choices=["sentencepiece", "subword_nmt"], help="how the text was split")
+    parser.add_argument("--sentencepiece-model", type=Path, metavar="FILE")
+    parser.add_argument("--bpe-codes", type=Path, metavar="FILE")
+    parser.add_argument("--bpe-separator", default="@@", metavar="MARK")
+
+
+def subwords_from(args: argparse.Namespace) -> "Subwords | None":
+    from fairseq_amr.text.subwords import Subwords
+
+    models = {"sentencepiece": args.sentencepiece_model, "subword_nmt": args.bpe_codes}
+    kind = args.bpe or next((kind for kind, path in models.items() if path), None)
+    if kind is None:
+        return None
+    if models[kind] is None:
+        raise UserError(f"--bpe {kind} needs {'--bpe-codes' if kind == 'subword_nmt' else '--sentencepiece-model'}.")
+    return Subwords.load(kind, models[kind], args.bpe_separator)
+
+
+def repeatable_command(args: argparse.Namespace) -> str:
+    """The command without what does not change its result, so that equal runs write equal manifests."""
+    words = ["fairseq-amr", args.command]
+    for name, value in vars(args).items():
+        if name in ("command", "run", "destdir", "workers", "overwrite") or value is None or value is False:
+            continue
+        if name != "bpe_separator" or value != "@@":
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)

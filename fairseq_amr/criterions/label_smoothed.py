@@ -1,0 +1,49 @@
+"""Label-smoothed cross-entropy with word accuracy, computed on real tokens only."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq.criterions import register_criterion
+from fairseq.criterions.label_smoothed_cross_entropy import (
+    LabelSmoothedCrossEntropyCriterion,
+    LabelSmoothedCrossEntropyCriterionConfig,
+)
+from torch import Tensor
+
+from fairseq_amr.models.base import PackedDecoder
+from fairseq_amr.models.config import flag
+from fairseq_amr.modules.loss import smoothed_loss
+
+
+@dataclass
+class AmrCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig):
+    label_smoothing: float = flag(0.1, "share of the probability that is spread over wrong words")
+    report_accuracy: bool = flag(False, "report word accuracy in training too; validation always does")
+
+
+@register_criterion("amr_label_smoothed_cross_entropy", dataclass=AmrCriterionConfig)
+class AmrCriterion(LabelSmoothedCrossEntropyCriterion):
+    def __init__(self, cfg: AmrCriterionConfig, task: Any) -> None:
+        super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size)
+        self._accuracy_in_training = cfg.report_accuracy
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
+        self.report_accuracy = self._accuracy_in_training or not model.training
+        if not isinstance(model.decoder, PackedDecoder) or self.ignore_prefix_size or not reduce:
+            return super().forward(model, sample, reduce)
+        features = model(**sample["net_input"], packed_features=True)
+        target = sample["target"][sample["target"] != self.padding_idx]
+        output = model.decoder.output_projection
+        loss, nll, correct = smoothed_loss(features, output.weight, output.bias, target, self.eps, self.report_accuracy)
+        sentences = len(sample["target"])
+        size = sentences if self.sentence_avg else sample["ntokens"]
+        log = {
+            "loss": loss.detach(),
+            "nll_loss": nll,
+            "ntokens": sample["ntokens"],
+            "nsentences": sentences,
+            "sample_size": size,
+        }
+        if self.report_accuracy:
+            log.update(n_correct=int(correct), total=len(target))
+        return loss, size, log

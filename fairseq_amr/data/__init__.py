@@ -1,0 +1,1 @@
+"""The data folder: its format, datasets and batches."""

@@ -1,0 +1,88 @@
+"""Text and graphs together, as fairseq iterates over them."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from fairseq.data import BaseWrapperDataset, LanguagePairDataset
+from fairseq.data.indexed_dataset import MMapIndexedDataset
+from numpy.typing import NDArray
+
+from fairseq_amr.data.batch import GraphBatch
+from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.data.indexed import Integers
+from fairseq_amr.data.vocabulary import GraphVocabulary, placeholder_row
+from fairseq_amr.errors import UserError
+
+GRAPH_CONTROLS = ["none", "shuffled", "empty"]
+
+
+class Sidecar:
+    """One split's rows, checked against the manifest and numbered as in `vocabulary`."""
+
+    def __init__(self, folder: DataFolder, split: str, vocabulary: GraphVocabulary) -> None:
+        folder.check_sidecar(split)
+        own = folder.vocabulary
+        if (own.source_symbols, own.graph_format, own.subwords) != (
+            vocabulary.source_symbols,
+            vocabulary.graph_format,
+            vocabulary.subwords,
+        ):
+            raise UserError(
+                f"{folder.root} differs from the first data folder in its source dictionary, graph format or "
+                "subword model. Build every shard with the same --srcdict, --graph-format and --bpe."
+            )
+        self._rows = MMapIndexedDataset(str(folder.sidecar(split)))
+        self._renumbered = None
+        if own.symbols != vocabulary.symbols:
+            shared = np.arange(len(own.source_symbols))
+            self._renumbered = np.concatenate([shared, [vocabulary.index(symbol) for symbol in own.symbols]])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Integers:
+        row = self._rows[index].numpy()
+        if self._renumbered is None:
+            return row
+        labels_start = 2 + 2 * row[1]
+        return np.concatenate([row[:labels_start], self._renumbered[row[labels_start:]]])
+
+
+def controlled_order(control: str, count: int, split: str) -> NDArray[np.int64]:
+    """Which graph each sentence gets; -1 is the placeholder. A split's shuffle is the same in every run."""
+    if control == "none":
+        return np.arange(count)
+    order = np.full(count, -1)
+    if control == "shuffled" and count > 1:
+        # One cycle through all sentences, so that none keeps its own graph.
+        cycle = np.random.default_rng(zlib.crc32(split.encode())).permutation(count)
+        order[cycle] = np.roll(cycle, 1)
+    return order
+
+
+class GraphPairDataset(BaseWrapperDataset):
+    """Adds `net_input["graphs"]` to a text dataset, which alone decides order, filtering and batches."""
+
+    def __init__(
+        self, text: LanguagePairDataset, graphs: Sequence[Integers], order: NDArray[np.int64] | None = None
+    ) -> None:
+        super().__init__(text)
+        if len(graphs) != len(text):
+            raise UserError(f"There are {len(text):,} sentences but {len(graphs):,} graphs.")
+        self.graphs = graphs
+        self._order = np.arange(len(text)) if order is None else order
+        self._placeholder = np.array(placeholder_row(len(text.src_dict)))
+
+    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = self.dataset.collater(samples)
+        if batch:
+            # Looked up by id after fairseq has sorted the batch, so the two cannot drift apart.
+            chosen = self._order[batch["id"].numpy()].tolist()
+            rows = [self.graphs[index] if index >= 0 else self._placeholder for index in chosen]
+            batch["net_input"]["graphs"] = GraphBatch(rows)
+        return batch
+
+    def num_tokens_vec(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.dataset.num_tokens_vec(indices)

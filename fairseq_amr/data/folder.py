@@ -1,0 +1,160 @@
+"""A data folder: where its files are, and whether its sidecars can be trusted."""
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fairseq_amr.data.indexed import dataset_files
+from fairseq_amr.data.manifest import Manifest, SubwordSettings
+from fairseq_amr.data.staging import finish_commit
+from fairseq_amr.data.vocabulary import GraphVocabulary, fingerprint, read_dictionary
+from fairseq_amr.errors import UserError
+from fairseq_amr.text.subwords import Subwords
+
+
+def dataset_fingerprint(prefix: Path) -> str:
+    digest = hashlib.sha256()
+    for path in dataset_files(prefix):
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    root: Path
+    source: str
+    target: str
+
+    @classmethod
+    def open(cls, root: Path, source: str | None = None, target: str | None = None) -> "DataFolder":
+        if not root.is_dir():
+            raise UserError(f"{root} is not a data folder. Make one with `fairseq-amr prepare`.")
+        finish_commit(root)
+        if source and target:
+            return cls(root, source, target)
+        # From the dictionaries, since a language code may hold a hyphen itself.
+        languages = [path.name[len("dict.") : -len(".txt")] for path in root.glob("dict.*.txt")]
+        pairs = [
+            (first, second)
+            for first in languages
+            for second in languages
+            if source in (None, first) and target in (None, second) and any(root.glob(f"*.{first}-{second}.*"))
+        ]
+        if len(pairs) != 1:
+            found = "several language pairs: name one with -s and -t" if pairs else "no binarized text"
+            raise UserError(f"{root} holds {found}.")
+        return cls(root, *pairs[0])
+
+    def at(self, root: Path) -> "DataFolder":
+        return DataFolder(root, self.source, self.target)
+
+    def file(self, stem: str, ending: str) -> Path:
+        return self.root / f"{stem}.{self.source}-{self.target}.{ending}"
+
+    def text(self, split: str, language: str) -> Path:
+        return self.file(split, language)
+
+    def sidecar(self, split: str) -> Path:
+        return self.file(split, "graph")
+
+    def reference(self, split: str) -> Path:
+        return self.file(split, f"raw.{self.target}")
+
+    def raw_source(self, split: str) -> Path:
+        return self.file(split, f"raw.{self.source}")
+
+    def dictionary(self, language: str) -> Path:
+        return self.root / f"dict.{language}.txt"
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.file("manifest", "json")
+
+    @property
+    def symbols_path(self) -> Path:
+        return self.file("graph", "symbols.json")
+
+    @property
+    def subwords_path(self) -> Path:
+        return self.file("subwords", "model")
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.read(self.manifest_path) if self.manifest_path.exists() else Manifest()
+
+    @cached_property
+    def source_symbols(self) -> list[str]:
+        return read_dictionary(self.dictionary(self.source))
+
+    @cached_property
+    def subwords(self) -> Subwords | None:
+        settings = self.manifest.subwords
+        if settings is None:
+            return None
+        if not self.subwords_path.exists():
+            raise UserError(f"{self.subwords_path} is missing. Restore it, or build the folder again.")
+        return Subwords.load(settings.kind, self.subwords_path, settings.separator)
+
+    @cached_property
+    def vocabulary(self) -> GraphVocabulary:
+        if self.manifest.graph_format == "none":
+            raise UserError(f"{self.root} has no graph sidecars. {self._advice('train')}")
+        try:
+            symbols = json.loads(self.symbols_path.read_text(encoding="utf-8-sig"))
+        except (FileNotFoundError, ValueError):
+            raise UserError(f"{self.symbols_path} is missing or damaged. {self._advice('train')}") from None
+        return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, self.subwords)
+
+    def write_subwords(self, subwords: Subwords | None, manifest: Manifest) -> None:
+        manifest.subwords = SubwordSettings(subwords.kind, subwords.separator) if subwords else None
+        if subwords:
+            self.subwords_path.write_bytes(subwords.model)
+
+    def write_vocabulary(self, vocabulary: GraphVocabulary, manifest: Manifest) -> None:
+        manifest.graph_format = vocabulary.graph_format
+        self.write_subwords(vocabulary.subwords, manifest)
+        self.symbols_path.write_text(json.dumps(vocabulary.symbols, indent=0) + "\n", encoding="utf-8")
+
+    def check_sidecar(self, split: str) -> None:
+        record, sidecar = self.manifest.sidecars.get(split), self.sidecar(split)
+        source = self.text(split, self.source)
+        if record is None or not all(path.exists() for path in dataset_files(sidecar)):
+            fault = f"The graph sidecars {sidecar}.* are missing."
+        elif not all(path.exists() for path in dataset_files(source)):
+            fault = f"{source}.bin or .idx is missing: graphs need the source text in memory-mapped form."
+        elif record.source_dictionary != fingerprint(self.source_symbols):
+            fault = f"{sidecar}.* is stale: {self.dictionary(self.source).name} has changed since."
+        elif record.source != dataset_fingerprint(source):
+            fault = f"{sidecar}.* is stale: {source.name}.bin has changed since."
+        elif record.graph_dictionary != self.vocabulary.fingerprint:
+            fault = f"{sidecar}.* is stale: the graph dictionary or its subword model has changed since."
+        elif record.graphs != dataset_fingerprint(sidecar):
+            fault = f"{sidecar}.* is damaged, or was swapped with another sidecar."
+        else:
+            return
+        raise UserError(f"{fault} {self._advice(split)}")
+
+    def has_sound_sidecar(self, split: str) -> bool:
+        try:
+            self.check_sidecar(split)
+        except UserError:
+            return False
+        return True
+
+    def _advice(self, split: str) -> str:
+        destination = f"--destdir {shlex.quote(str(self.root))}"
+        if record := self.manifest.sidecars.get(split):
+            return f"Rebuild with: {record.command} {destination} --overwrite"
+        if self.manifest.text:
+            return "Run `fairseq-amr prepare` with graphs beside the text, or use --decoders text."
+        flag = next((f"--{kind}pref" for kind in ("valid", "test") if split.startswith(kind)), "--trainpref")
+        languages = shlex.join(["-s", self.source, "-t", self.target])
+        return (
+            f"Build them with: fairseq-amr binarize {languages} {flag} PREFIX {destination} "
+            "(a model with --decoders text needs none)."
+        )

@@ -1,0 +1,75 @@
+"""What a data folder records about itself."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fairseq_amr.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class SubwordSettings:
+    kind: str
+    separator: str = "@@"
+
+
+@dataclass
+class TextSettings:
+    """How `prepare` turned raw text into pieces."""
+
+    moses: bool
+    target_tree: bool = False
+
+
+@dataclass
+class SidecarRecord:
+    """One split's graphs: how many, what they were built against, and how to build them again."""
+
+    count: int
+    failed: list[int]
+    source: str
+    source_dictionary: str
+    graph_dictionary: str
+    graphs: str
+    command: str
+
+
+@dataclass
+class Manifest:
+    graph_format: str = "none"
+    subwords: SubwordSettings | None = None
+    text: TextSettings | None = None
+    sidecars: dict[str, SidecarRecord] = field(default_factory=dict)
+    # Where `prepare` read each split, and its options: for people, not for later steps.
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8-sig"))
+            check_version(stored["format_version"], path)
+            return cls(
+                stored["graph_format"],
+                stored["subwords"] and SubwordSettings(**stored["subwords"]),
+                stored["text"] and TextSettings(**stored["text"]),
+                {split: SidecarRecord(**record) for split, record in stored["sidecars"].items()},
+                stored["provenance"],
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UserError(f"{path} is damaged. Restore it, or delete it and build the data again.") from None
+
+    def write(self, path: Path) -> None:
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        path.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
+
+
+def check_version(version: int, what: object) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{what} has format version {version}, and this fairseq-amr reads up to {FORMAT_VERSION}. "
+            "Upgrade fairseq-amr."
+        )

@@ -1,0 +1,79 @@
+"""Changes to a folder that appear whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fairseq_amr.errors import UserError
+
+_STAGING = ".staging"
+_COMMITTED = ".committed"
+_OBSOLETE = ".obsolete"
+
+
+@dataclass
+class Stage:
+    """Files put in `files` join the folder, and the names in `obsolete` leave it, in one step."""
+
+    files: Path
+    scratch: Path
+    obsolete: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Stage]:
+    created = not folder.exists()
+    area = folder / _STAGING
+    area.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(area / "lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another command is writing to {folder}. Wait for it to end.") from None
+    try:
+        finish_commit(folder)
+        stage = Stage(area / "files", area / "scratch")
+        for part in (stage.files, stage.scratch):
+            shutil.rmtree(part, ignore_errors=True)
+            part.mkdir()
+        yield stage
+        (stage.files / _OBSOLETE).write_text(json.dumps(stage.obsolete), encoding="utf-8")
+        for path in stage.files.iterdir():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        # The commit. Whoever opens the folder after a kill finishes the rest.
+        stage.files.rename(folder / _COMMITTED)
+        finish_commit(folder)
+    finally:
+        shutil.rmtree(area, ignore_errors=True)
+        lock.release()
+        if created:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def finish_commit(folder: Path) -> None:
+    committed = folder / _COMMITTED
+    if not committed.is_dir():
+        return
+    # Several training processes may do this at once, so a file may have gone already.
+    with suppress(FileNotFoundError):
+        new = {path.name for path in committed.iterdir()}
+        for name in set(json.loads((committed / _OBSOLETE).read_text(encoding="utf-8"))) - new:
+            (folder / Path(name).name).unlink(missing_ok=True)
+        (committed / _OBSOLETE).unlink()
+    for path in committed.glob("*"):
+        with suppress(FileNotFoundError):
+            path.replace(folder / path.name)
+    with suppress(OSError):
+        committed.rmdir()
+
+
+def visible_files(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("*") if not path.name.startswith("."))

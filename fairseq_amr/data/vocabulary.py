@@ -1,0 +1,108 @@
+"""How a graph becomes a row of integers.
+
+A row is `nodes, edges, (parent, child)..., label...`, and a label is its pieces followed by `END`.
+Pieces index the source dictionary and, after its last entry, the graph dictionary.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import LeviGraph, is_literal, is_role, label_text
+from fairseq_amr.text.lines import read_lines
+from fairseq_amr.text.subwords import Subwords
+
+SPECIAL_SYMBOLS = ["<s>", "<pad>", "</s>", "<unk>"]
+END = SPECIAL_SYMBOLS.index("</s>")
+UNKNOWN = SPECIAL_SYMBOLS.index("<unk>")
+
+# No label is empty, so this one cannot come from a file.
+PLACEHOLDER = ""
+PLACEHOLDER_GRAPH = LeviGraph([PLACEHOLDER], [])
+
+_SENSE_TAG = re.compile(r"(.*[^\W\d].*?)(-\d{2,3})")
+_INNER_HYPHEN = re.compile(r"(?<=[^\W\d])[-_](?=[^\W\d])")
+_MAX_LABEL_CHARACTERS = 1000
+
+
+def read_dictionary(path: Path) -> list[str]:
+    """The symbols of a fairseq dictionary, in index order."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Run fairseq-preprocess first, with the same --destdir.")
+    entries = (line.rstrip().removesuffix(" #fairseq:overwrite") for line in read_lines(path))
+    return SPECIAL_SYMBOLS + [entry.rsplit(" ", 1)[0] for entry in entries]
+
+
+def write_dictionary(path: Path, symbols: Sequence[str]) -> None:
+    entries = "".join(f"{symbol} 1\n" for symbol in symbols[len(SPECIAL_SYMBOLS) :])
+    path.write_text(entries, encoding="utf-8", newline="\n")
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def graph_row(graph: LeviGraph, encode_label: Callable[[str], Iterable[int]]) -> list[int]:
+    labels = chain.from_iterable(map(encode_label, graph.labels))
+    return [len(graph.labels), len(graph.edges), *chain.from_iterable(graph.edges), *labels]
+
+
+def placeholder_row(source_symbols: int) -> list[int]:
+    return graph_row(PLACEHOLDER_GRAPH, lambda _: (source_symbols, END))
+
+
+def split_label(label: str, subwords: Subwords | None) -> list[str]:
+    if label == PLACEHOLDER or is_role(label):
+        return [label]
+    text, sense = label_text(label)[:_MAX_LABEL_CHARACTERS], []
+    if subwords is None:
+        return text.split() or [label]
+    if not is_literal(label):
+        if found := _SENSE_TAG.fullmatch(text):
+            text, sense = found[1], [found[2]]
+        text = _INNER_HYPHEN.sub(" ", text)
+    return subwords.split(" ".join(text.split())) + sense or [label]
+
+
+@dataclass(frozen=True)
+class GraphVocabulary:
+    source_symbols: list[str]
+    symbols: list[str]
+    graph_format: str
+    subwords: Subwords | None
+
+    @classmethod
+    def learn(
+        cls, labels: Iterable[str], source_symbols: list[str], graph_format: str, subwords: Subwords | None
+    ) -> "GraphVocabulary":
+        pieces = {piece for label in labels for piece in split_label(label, subwords)}
+        missing = pieces - {PLACEHOLDER, *source_symbols[len(SPECIAL_SYMBOLS) :]}
+        return cls(source_symbols, [PLACEHOLDER, *sorted(missing)], graph_format, subwords)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        numbered = list(enumerate(self.source_symbols + self.symbols))
+        return {symbol: index for index, symbol in numbered[len(SPECIAL_SYMBOLS) :]}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        splitter = self.subwords and [self.subwords.separator, hashlib.sha256(self.subwords.model).hexdigest()]
+        return fingerprint([self.symbols, self.graph_format, splitter])
+
+    def __len__(self) -> int:
+        return len(self.source_symbols) + len(self.symbols)
+
+    def index(self, symbol: str) -> int:
+        return self._index.get(symbol, UNKNOWN)
+
+    def encode_label(self, label: str) -> list[int]:
+        return [*map(self.index, split_label(label, self.subwords)), END]
+
+    def encode(self, graph: LeviGraph | None) -> list[int]:
+        return graph_row(graph or PLACEHOLDER_GRAPH, self.encode_label)

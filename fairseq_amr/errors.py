@@ -1,0 +1,5 @@
+"""The one error that users are meant to read."""
+
+
+class UserError(Exception):
+    """A fault in the user's files or flags. Commands print its message without a traceback."""

@@ -1,0 +1,1 @@
+"""PENMAN and CoNLL-U to Levi graphs, paired with their sentences."""

@@ -1,0 +1,154 @@
+"""Cuts a graph file into records, one for each sentence, so that a broken one cannot move the others."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from fairseq_amr.graphs.amr import parse_linearized, parse_penman
+from fairseq_amr.graphs.dependencies import parse_conllu
+from fairseq_amr.graphs.levi import GraphError, LeviGraph
+from fairseq_amr.text.lines import is_utf8, read_undecoded
+
+MAX_RECORD_CHARACTERS = 1_000_000
+
+PARSERS: dict[str, Callable[[str], LeviGraph]] = {
+    "amr": parse_penman,
+    "linearized": parse_linearized,
+    "conllu": parse_conllu,
+}
+
+_SAMPLED_LINES = 5000
+_IDENTIFYING_KEY = re.compile(r"#+\s*(?:::(snt|tok|id)(?:\s|$)|(text|sent_id)\s*=)")
+_SENTENCE_KEYS = [
+    re.compile(r"^#(?:.*?[\s#])??::snt(?:[ \t](.*))?$", re.MULTILINE),
+    re.compile(r"^#(?:.*?[\s#])??::tok(?:[ \t](.*))?$", re.MULTILINE),
+    re.compile(r"^#\s*text\s*=(.*)", re.MULTILINE),
+]
+# A sentence may hold '::' itself, so only keys that tools are known to write end it.
+_NEXT_KEY = re.compile(r"\s::(?:id|tok|snt|date|annotator|preferred|alignments|save-date|file)(?:\s|$)")
+_NAMES_A_SENTENCE = re.compile(r"::(?:snt|tok|id)(?:\s|$)|^#\s*(?:text|sent_id)\s*=", re.MULTILINE)
+_BACKOFF = re.compile(r"::status\s+\S*BACKOFF")
+
+
+class Record(NamedTuple):
+    line: int
+    comments: str
+    body: str
+
+    @property
+    def sentence(self) -> str | None:
+        """The sentence that the record says it stands for."""
+        for key in _SENTENCE_KEYS if self.comments else ():
+            if (found := key.search(self.comments)) and found[1] and found[1].strip():
+                return _NEXT_KEY.split(found[1], maxsplit=1)[0].strip()
+        return None
+
+    @property
+    def is_blank_line(self) -> bool:
+        return not self.comments and not self.body
+
+    def parse(self, notation: str) -> LeviGraph:
+        if not self.body:
+            raise GraphError("comments but no graph" if self.comments else "an empty line")
+        if len(self.body) > MAX_RECORD_CHARACTERS:
+            raise GraphError(f"more than {MAX_RECORD_CHARACTERS:,} characters")
+        if not is_utf8(self.body) or "\0" in self.body:
+            raise GraphError("not UTF-8")
+        if "BACKOFF" in self.comments and _BACKOFF.search(self.comments):
+            raise GraphError("the parser gave its BACKOFF graph")
+        return PARSERS[notation](self.body)
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    path: Path
+    notation: str
+    blank_separated: bool
+
+    @classmethod
+    def open(cls, path: Path, graph_format: str) -> "GraphFile":
+        """`graph_format` is `amr` or `conllu`. How an AMR file is laid out shows in its first lines."""
+        if graph_format == "conllu":
+            return cls(path, "conllu", blank_separated=True)
+        return cls(path, *_amr_layout(islice(read_undecoded(path), _SAMPLED_LINES)))
+
+    def records(self) -> Iterator[Record]:
+        for record in _cut(read_undecoded(self.path), self.blank_separated):
+            is_header = record.comments and not record.body and not _NAMES_A_SENTENCE.search(record.comments)
+            if not is_header:
+                yield record
+
+
+def record_from_text(text: str) -> Record:
+    """A single record, as a caller hands it over."""
+    lines = [line.strip() for line in text.removeprefix("\ufeff").split("\n")]
+    comments = [line for line in lines if line.startswith("#")]
+    return Record(1, "\n".join(comments), "\n".join(line for line in lines if line and line[0] != "#"))
+
+
+def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
+    """The notation, and whether blank lines part the graphs. Majorities decide, since any record may be bad."""
+    with_variables = without_variables = after_blank = after_graph = 0
+    previous = ""
+    for line in lines:
+        line = line.rstrip()
+        if line.startswith("#"):
+            previous = previous and "comment"
+            continue
+        linearized = " :" in line and "/" not in line and line[0] not in " \t:)"
+        with_variables += "/" in line and "(" in line
+        without_variables += linearized
+        if linearized or line.startswith("(") or line == "None":
+            after_blank += previous == "blank"
+            after_graph += previous == "graph"
+        previous = "graph" if line else previous and "blank"
+    return "linearized" if without_variables > with_variables else "amr", after_blank >= after_graph
+
+
+def _cut(lines: Iterable[str], blank_separated: bool) -> Iterator[Record]:
+    start = 0
+    comments: list[str] = []
+    body: list[str] = []
+    keys: set[str] = set()
+    blanks = 0
+    for number, raw in enumerate(lines, 1):
+        line = raw.strip()
+        if line[:1] == "\ufeff":  # files joined with `cat` keep their byte-order marks
+            raw = line = line[1:].strip()
+        if not line:
+            blanks += 1
+            continue
+        key = None
+        if is_comment := line[0] == "#":
+            found = _IDENTIFYING_KEY.match(line)
+            key = found and (found[1] or found[2])
+            ends_record = bool(blanks or (key and (body or key in keys)))
+        elif blanks:
+            ends_record = not (line[0] in ":)" and _is_unclosed(body))
+        else:
+            ends_record = not blank_separated and bool(body) and _starts_a_graph(raw, body)
+        if ends_record or not start:
+            if start:
+                yield Record(start, "\n".join(comments), "\n".join(body))
+            if not blank_separated and (body or not start):
+                # With one graph a line, an empty line may be a graph's place. Pairing decides.
+                yield from (Record(empty, "", "") for empty in range(number - blanks, number))
+            start, comments, body, keys = number, [], [], set()
+        blanks = 0
+        if key:
+            keys.add(key)
+        (comments if is_comment else body).append(line)
+    if start:
+        yield Record(start, "\n".join(comments), "\n".join(body))
+
+
+def _is_unclosed(body: list[str]) -> bool:
+    # A long broken record is not counted again at each of its lines.
+    return len(body) > 2000 or sum(line.count("(") - line.count(")") for line in body) > 0
+
+
+def _starts_a_graph(raw: str, body: list[str]) -> bool:
+    return raw[0] not in " \t:)" or not _is_unclosed(body)

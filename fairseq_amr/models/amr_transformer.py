@@ -1,0 +1,130 @@
+"""The AMR-Transformer (Li and Flanigan 2022), with every ablation of its Tables 2 to 4."""
+
+import argparse
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from fairseq_amr.data.batch import GraphBatch
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import MAX_NODES
+from fairseq_amr.models.base import (
+    Encoded,
+    PackedDecoder,
+    PackedEncoder,
+    PackedModel,
+    embedding_tables,
+    graph_symbol_count,
+)
+from fairseq_amr.models.config import PRESETS, AmrTransformerConfig, Shapes
+from fairseq_amr.modules.cache import DecodingState
+from fairseq_amr.modules.decoder import Attentions, DecoderStack
+from fairseq_amr.modules.embedding import NodeEmbedding, Positions
+from fairseq_amr.modules.encoders import GraphEncoder, TextEncoder
+from fairseq_amr.modules.integration import INTEGRATIONS
+from fairseq_amr.modules.packing import Packed
+
+
+class AmrEncoder(PackedEncoder):
+    def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
+        super().__init__(task.source_dictionary, table, config.max_source_positions)
+        shapes, decoders = Shapes.of(config), str(config.decoders)
+        self.uses_graphs = decoders != "text"
+        integration = INTEGRATIONS.get(str(config.encoder_integration)) if self.uses_graphs else None
+        self.positions = Positions(max(config.max_source_positions, MAX_NODES), table.embedding_dim)
+        self.text = TextEncoder(shapes.text_encoder) if decoders != "graph" or integration else None
+        if self.uses_graphs:
+            self.embed_nodes = NodeEmbedding(graph_symbol_count(task), table.embedding_dim)
+            self.graph = GraphEncoder(shapes.graph_encoder)
+        self.integration = integration(shapes.graph_encoder) if integration else None
+
+    def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
+        """D_in of each decoder."""
+        memories = {}
+        if self.text is not None:
+            memories["text"] = self.text(self._positioned(tokens.with_values(self.embed_tokens(tokens.values))))
+        if self.uses_graphs:
+            graph = self.graph(self._positioned(self.embed_nodes(graphs, self.embed_tokens)), graphs)
+            memories["graph"] = graph if self.integration is None else self.integration(memories["text"], graph)
+        return memories
+
+    def _positioned(self, embedded: Packed) -> Packed:
+        return embedded.with_values(self.positions(embedded.values, embedded.positions))
+
+
+class AmrDecoder(PackedDecoder):
+    def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
+        super().__init__(task.target_dictionary, table, config.max_target_positions)
+        shapes = Shapes.of(config)
+        self.positions = Positions(config.max_target_positions, table.embedding_dim)
+        stacks = {"text": shapes.text_decoder, "graph": shapes.graph_decoder}
+        self.stacks: Any = nn.ModuleDict(
+            {name: DecoderStack(shape) for name, shape in stacks.items() if str(config.decoders) in ("both", name)}
+        )
+
+    def summed(self, embedded: Tensor, attentions: dict[str, Attentions]) -> Tensor:
+        """The sum in Eq. 15, which `output_projection` completes."""
+        return reduce(torch.add, (stack(embedded, attentions[name]) for name, stack in self.stacks.items()))
+
+    def features(self, tokens: Packed, encoded: Encoded) -> Tensor:
+        target = tokens.with_values(self.positions(self.embed_tokens(tokens.values), tokens.positions))
+        attentions = {name: stack.teacher_forced(target, encoded.memories[name]) for name, stack in self.stacks.items()}
+        return self.summed(target.values, attentions)
+
+    def start(self, encoded: Encoded, beams: int) -> "AmrStepper":
+        return AmrStepper(self, encoded, beams)
+
+    def alignment(self, run: Callable[[], Tensor], encoded: Encoded, real_target: Tensor) -> tuple[Tensor, Tensor]:
+        """From the text decoder's last layer, averaged over heads."""
+        if "text" not in self.stacks:
+            raise UserError("--print-alignment reads the text decoder, and this model has --decoders graph.")
+        stack, text = self.stacks["text"], encoded.memories["text"]
+        attention, queries = stack.layers[-1].memory_attention, []
+        with attention.query.register_forward_hook(lambda _, __, output: queries.append(output)):
+            features = run()
+        query = Packed(queries[0], real_target.sum(1).cpu().numpy()).to_padded(real_target)
+        key = text.with_values(attention.key_value(text.values).chunk(2, -1)[0]).to_padded(encoded.real_source)
+        query, key = (x.float().unflatten(-1, (stack.shape.heads, -1)).transpose(1, 2) for x in (query, key))
+        scores = (query @ key.mT * query.size(-1) ** -0.5).masked_fill(~encoded.real_source[:, None, None], -torch.inf)
+        return features, scores.softmax(-1).mean(1)
+
+
+class AmrStepper:
+    def __init__(self, decoder: AmrDecoder, encoded: Encoded, beams: int) -> None:
+        self._decoder = decoder
+        self._state = DecodingState(len(encoded.real_source), beams, like=decoder.embed_tokens.weight)
+        self._attentions = {
+            name: stack.stepwise(self._state, encoded.memories[name]) for name, stack in decoder.stacks.items()
+        }
+
+    def step(self, tokens: Tensor) -> Tensor:
+        embedded = self._decoder.positions(self._decoder.embed_tokens(tokens), self._state.steps)
+        self._state.begin_step()
+        return self._decoder.summed(embedded, self._attentions)
+
+    def reorder(self, parents: Tensor) -> None:
+        self._state.reorder(parents)
+
+
+class AmrTransformer(PackedModel):
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        # Without defaults, so that a flag left out takes its preset's value.
+        gen_parser_from_dataclass(parser, AmrTransformerConfig(), delete_default=True)
+
+    @classmethod
+    def build_model(cls, config: AmrTransformerConfig, task: Any) -> "AmrTransformer":
+        source, target = embedding_tables(task, config.encoder_embed_dim)
+        if config.share_all_embeddings and source is not target:
+            raise UserError("--share-all-embeddings needs a folder made with --joined-dictionary.")
+        return cls(AmrEncoder(config, task, source), AmrDecoder(config, task, target))
+
+
+# A preset is a model with its own defaults: fairseq-hydra-train ignores presets registered as architectures.
+for _name, _preset in PRESETS.items():
+    register_model(_name, dataclass=_preset)(type("AmrTransformer", (AmrTransformer,), {}))

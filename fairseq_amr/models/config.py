@@ -1,0 +1,109 @@
+"""The Transformer's flags and presets."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from omegaconf import II
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.modules.integration import INTEGRATIONS
+from fairseq_amr.modules.layers import StackShape
+
+Integration: Any = ChoiceEnum([*INTEGRATIONS, "none"])
+Decoders: Any = ChoiceEnum(["both", "graph", "text"])
+
+
+def flag(default: Any, description: str) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class AmrTransformerConfig(FairseqDataclass):
+    """The defaults are the paper's English-German model."""
+
+    encoder_integration: Integration = flag("mha", "how the graph decoder's memory joins text and graph")
+    decoders: Decoders = flag("both", "which decoders to sum; 'text' is a plain Transformer with no graph")
+
+    encoder_embed_dim: int = flag(512, "width of the whole model")
+    encoder_attention_heads: int = flag(8, "heads of every attention")
+    encoder_layers: int = flag(6, "layers of the text encoder")
+    decoder_layers: int = flag(6, "layers of the text decoder")
+    encoder_ffn_embed_dim: int = flag(2048, "feed-forward width of the text encoder")
+    decoder_ffn_embed_dim: int = flag(2048, "feed-forward width of the text decoder")
+    dropout: float = flag(0.1, "dropout of the text encoder and decoder")
+
+    graph_encoder_layers: int = flag(6, "layers of the graph encoder")
+    graph_decoder_layers: int = flag(6, "layers of the graph decoder")
+    graph_ffn_embed_dim: int = flag(2048, "feed-forward width of the graph encoder and decoder")
+    graph_dropout: float = flag(0.3, "dropout of the graph encoder, the integration and the graph decoder")
+
+    attention_dropout: float = flag(0.0, "dropout of attention weights")
+    activation_dropout: float = flag(0.0, "dropout inside feed-forward networks")
+    share_all_embeddings: bool = flag(False, "insist on one embedding table; a joined dictionary gives one anyway")
+
+    max_source_positions: int = II("task.max_source_positions")
+    max_target_positions: int = II("task.max_target_positions")
+
+
+@dataclass
+class IwsltConfig(AmrTransformerConfig):
+    """The paper's English-Vietnamese model."""
+
+    encoder_embed_dim: int = 256
+    encoder_ffn_embed_dim: int = 1024
+    decoder_ffn_embed_dim: int = 1024
+    graph_encoder_layers: int = 2
+    graph_decoder_layers: int = 2
+    graph_ffn_embed_dim: int = 512
+    graph_dropout: float = 0.8
+
+
+@dataclass
+class TinyConfig(AmrTransformerConfig):
+    """For 10,000 to 30,000 pairs on a CPU."""
+
+    encoder_embed_dim: int = 128
+    encoder_attention_heads: int = 4
+    encoder_layers: int = 4
+    decoder_layers: int = 4
+    encoder_ffn_embed_dim: int = 256
+    decoder_ffn_embed_dim: int = 256
+    dropout: float = 0.3
+    graph_encoder_layers: int = 2
+    graph_decoder_layers: int = 2
+    graph_ffn_embed_dim: int = 256
+
+
+PRESETS = {
+    "amr_transformer": AmrTransformerConfig,
+    "amr_transformer_iwslt": IwsltConfig,
+    "amr_transformer_tiny": TinyConfig,
+}
+
+
+@dataclass(frozen=True)
+class Shapes:
+    text_encoder: StackShape
+    text_decoder: StackShape
+    graph_encoder: StackShape
+    graph_decoder: StackShape
+
+    @classmethod
+    def of(cls, config: AmrTransformerConfig) -> "Shapes":
+        width, heads = config.encoder_embed_dim, config.encoder_attention_heads
+        if width < 4 or width % 2 or heads < 1 or width % heads:
+            raise UserError(
+                f"--encoder-embed-dim ({width}) must be even and a multiple of --encoder-attention-heads ({heads})."
+            )
+
+        def shape(layers: int, ffn_width: int, dropout: float) -> StackShape:
+            inner_dropouts = config.attention_dropout, config.activation_dropout
+            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts)
+
+        return cls(
+            shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout),
+            shape(config.decoder_layers, config.decoder_ffn_embed_dim, config.dropout),
+            shape(config.graph_encoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
+            shape(config.graph_decoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
+        )

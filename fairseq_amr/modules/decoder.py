@@ -1,0 +1,47 @@
+"""One decoder stack, run on whole targets or a step at a time."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from fairseq_amr.modules.attention import Attend, AttentionPlan
+from fairseq_amr.modules.cache import DecodingState
+from fairseq_amr.modules.dropout import Dropout
+from fairseq_amr.modules.layers import Layer, StackShape
+from fairseq_amr.modules.packing import Packed
+
+# For each layer: how it attends to earlier tokens, and how it attends to the memory.
+Attentions = list[tuple[Attend, Attend]]
+
+
+class DecoderStack(nn.Module):
+    def __init__(self, shape: StackShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.dropout = Dropout(shape.dropout)
+        self.layers: Any = nn.ModuleList(Layer(shape, reads_memory=True) for _ in range(shape.layers))
+        self.norm = shape.final_norm()
+
+    def forward(self, embedded: Tensor, attentions: Attentions) -> Tensor:
+        """D_out of Eq. 15."""
+        x = self.dropout(embedded)
+        for layer, (attend_self, attend_memory) in zip(self.layers, attentions, strict=True):
+            x = layer(x, attend_self, attend_memory)
+        return self.norm(x)
+
+    def teacher_forced(self, target: Packed, memory: Packed) -> Attentions:
+        dropout = self.shape.attention_dropout * self.training
+        earlier = AttentionPlan(target, target, self.shape.heads, dropout, causal=True)
+        source = AttentionPlan(target, memory, self.shape.heads, dropout)
+        return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
+
+    def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
+        cached = state.memory(self._project(memory), memory, self.shape.heads)
+        return [
+            (state.history(self.shape.heads, self.shape.width).attend, partial(cached.attend, layer))
+            for layer in range(len(self.layers))
+        ]
+
+    def _project(self, memory: Packed) -> list[Tensor]:
+        return [layer.memory_attention.key_value(memory.values) for layer in self.layers]

@@ -1,0 +1,52 @@
+"""Embeddings of tokens and of graph nodes."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairseq_amr.data.batch import GraphBatch
+from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.segments import segment_sum
+
+
+def embedding_table(symbols: int, width: int) -> nn.Embedding:
+    table = nn.Embedding(symbols, width)
+    nn.init.normal_(table.weight, std=width**-0.5)
+    return table
+
+
+class Positions(nn.Module):
+    """Scales embeddings by the root of the width, and adds the sinusoids that fairseq's Transformer uses."""
+
+    sinusoids: Tensor
+
+    def __init__(self, length: int, width: int) -> None:
+        super().__init__()
+        rates = torch.exp(torch.arange(width // 2) * -(math.log(10_000) / (width // 2 - 1)))
+        angles = torch.arange(2, length + 2)[:, None] * rates
+        self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
+
+    def forward(self, embedded: Tensor, positions: Tensor | int) -> Tensor:
+        return torch.add(self.sinusoids[positions], embedded, alpha=math.sqrt(embedded.size(-1)))
+
+
+class NodeEmbedding(nn.Module):
+    """A node pools its label's pieces, taken from the source table wherever the text has them too."""
+
+    def __init__(self, graph_symbols: int, width: int) -> None:
+        super().__init__()
+        self.table = embedding_table(graph_symbols, width)
+
+    def forward(self, graphs: GraphBatch, source_table: nn.Embedding) -> Packed:
+        labels, weight = graphs.labels, self.table.weight
+        pieces = torch.from_numpy(labels.values).to(weight.device)
+        node_of_piece = torch.from_numpy(np.repeat(np.arange(len(labels.sizes)), labels.sizes))
+        own = pieces - source_table.num_embeddings
+        embedded = torch.where(
+            (own >= 0)[:, None], self.table(own.clamp(min=0)), source_table(pieces.masked_fill(own >= 0, 0))
+        )
+        sums = segment_sum(embedded, node_of_piece.to(weight.device), len(labels.sizes))
+        # The root keeps a long name's embedding as large as a short concept's.
+        return Packed(sums * torch.from_numpy(labels.sizes**-0.5).to(weight)[:, None], graphs.node_counts)

@@ -1,0 +1,127 @@
+"""Batches without padding: sequences end to end, and the moves to and from padded attention heads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairseq_amr.data.indexed import Integers, ranges
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`values` is [T, ...]: the positions of every sequence, in order. `lengths` stays on the host."""
+
+    values: Tensor
+    lengths: Integers
+
+    @classmethod
+    def from_padded(cls, padded: Tensor, real: Tensor) -> "Packed":
+        return cls(padded[real], real.sum(1).cpu().numpy())
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def positions(self) -> Tensor:
+        return self._tensor(ranges(np.zeros_like(self.lengths), self.lengths))
+
+    def with_values(self, values: Tensor) -> "Packed":
+        return Packed(values, self.lengths)
+
+    def to_padded(self, real: Tensor) -> Tensor:
+        padded = self.values.new_zeros(*real.shape, *self.values.shape[1:])
+        padded[real] = self.values
+        return padded
+
+    def select(self, sequences: Integers) -> "Packed":
+        rows = self._tensor(ranges(self.starts[sequences], self.lengths[sequences]))
+        return Packed(self.values.index_select(0, rows), self.lengths[sequences])
+
+    def followed_by(self, other: "Packed") -> "Packed":
+        """Each sequence joined with its partner along the length."""
+        starts = np.stack([self.starts, len(self.values) + other.starts], 1).ravel()
+        rows = ranges(starts, np.stack([self.lengths, other.lengths], 1).ravel())
+        joined = torch.cat([self.values, other.values])
+        values = move_rows(joined, self._tensor(rows), self._tensor(np.argsort(rows)))
+        return Packed(values, self.lengths + other.lengths)
+
+    def _tensor(self, array: Integers) -> Tensor:
+        return torch.from_numpy(array).to(self.values.device)
+
+
+class HeadLayout:
+    """Moves [T, parts * heads * d] values to padded blocks, one for each group of sequences, and back."""
+
+    def __init__(self, lengths: Integers, groups: list[Integers], heads: int, device: torch.device) -> None:
+        self._heads = heads
+        self._device = device
+        starts = np.cumsum(lengths) - lengths
+        self._tokens = []  # [B, L] for each group, and negative where padded
+        for group in groups:
+            steps = np.arange(lengths[group].max())
+            self._tokens.append(np.where(steps < lengths[group, None], starts[group, None] + steps, -1))
+        self._moves: dict[tuple[int, bool], tuple[Tensor, Tensor, Tensor]] = {}
+
+    @property
+    def real(self) -> list[NDArray[np.bool_]]:
+        return [tokens >= 0 for tokens in self._tokens]
+
+    def spread(self, values: Tensor, parts: int) -> list[tuple[Tensor, ...]]:
+        """For each group, `parts` tensors of [B, H, L, d]. Padding holds finite junk, to be masked."""
+        to_blocks, to_tokens, _ = self._move(parts, parts_first=True)
+        rows = move_rows(values.reshape(len(to_tokens), -1), to_blocks, to_tokens)
+        shapes = [(len(tokens), self._heads, tokens.shape[1]) for tokens in self._tokens for _ in range(parts)]
+        pieces = rows.split([b * h * length for b, h, length in shapes]) if len(shapes) > 1 else [rows]
+        blocks = [piece.view(*shape, -1) for piece, shape in zip(pieces, shapes, strict=True)]
+        return [tuple(blocks[start : start + parts]) for start in range(0, len(blocks), parts)]
+
+    def collect(self, blocks: list[Tensor], parts: int = 1) -> Tensor:
+        """From one [B, H, parts * L, d] tensor for each group."""
+        to_blocks, to_tokens, padding = self._move(parts, parts_first=False)
+        flat = [block.reshape(-1, block.size(-1)) for block in blocks]
+        rows = move_rows(torch.cat(flat) if len(flat) > 1 else flat[0], to_tokens, to_blocks, padding)
+        return rows.view(-1, parts * self._heads * rows.size(-1))
+
+    def _move(self, parts: int, parts_first: bool) -> tuple[Tensor, Tensor, Tensor]:
+        key = (parts, parts_first or parts == 1)
+        if key not in self._moves:
+            within_token = np.arange(parts * self._heads).reshape(parts, 1, self._heads, 1)
+            order = (0, 1, 2, 3) if parts_first else (1, 2, 0, 3)
+            rows = [tokens[:, None, :] * within_token.size + within_token for tokens in self._tokens]
+            to_blocks = np.concatenate([block.transpose(order).ravel() for block in rows])
+            real = np.flatnonzero(to_blocks >= 0)
+            to_tokens = np.empty(len(real), np.int64)
+            to_tokens[to_blocks[real]] = real
+            arrays = to_blocks.clip(min=0), to_tokens, np.flatnonzero(to_blocks < 0)
+            forth, back, padding = (torch.from_numpy(array).to(self._device) for array in arrays)
+            self._moves[key] = forth, back, padding
+        return self._moves[key]
+
+
+def move_rows(rows: Tensor, index: Tensor, inverse: Tensor, dropped: Tensor | None = None) -> Tensor:
+    """`rows[index]`. Knowing the inverse makes the backward pass a gather too, not a slow scatter."""
+    return _MoveRows.apply(rows, index, inverse, dropped)
+
+
+class _MoveRows(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, index: Tensor, inverse: Tensor, dropped: Tensor | None) -> Tensor:
+        context.inverse, context.dropped = inverse, dropped
+        return _gather(rows, index)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        gradient = _gather(gradient, context.inverse)
+        if context.dropped is not None:
+            gradient.index_fill_(0, context.dropped, 0)
+        return gradient, None, None, None
+
+
+def _gather(rows: Tensor, index: Tensor) -> Tensor:
+    return rows.contiguous().index_select(0, index)

@@ -1,0 +1,126 @@
+"""Beam search that finds what fairseq's finds, with its bookkeeping in numpy."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairseq_amr.models.base import PackedModel, Stepper
+from fairseq_amr.search.rules import Rule
+
+Hypothesis = dict[str, Any]
+
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    beams: int
+    pad: int
+    eos: int
+    unk: int
+    min_length: int
+    length_penalty: float
+    unk_penalty: float
+    temperature: float
+
+    def run(
+        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], max_length: int
+    ) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, best first. `rules` must end every sentence by `max_length`."""
+        source = net_input["src_tokens"]
+        beams, device = self.beams, source.device
+        steppers = [m.decoder.start(m.encoder(source, graphs=net_input.get("graphs")), beams) for m in models]
+        for rule in rules:
+            rule.reorder(torch.arange(len(source), device=device).repeat_interleave(beams))
+        followers: list[Stepper | Rule] = [*steppers, *rules]
+        finished: list[list[Hypothesis]] = [[] for _ in source]
+        sentences = np.arange(len(source))
+        room = np.full(len(source), beams)
+        tokens = np.full((len(source) * beams, 1), self.eos)
+        totals = np.zeros((len(tokens), 1), np.float32)
+        totals.reshape(-1, beams)[:, 1:] = -np.inf  # the beams are all alike until the first word
+
+        for step in range(max_length + 1):
+            newest = torch.from_numpy(tokens[:, -1]).to(device)
+            logits = [m.decoder.output_projection(s.step(newest)) for m, s in zip(models, steppers, strict=True)]
+            log_probs = self._log_probs(logits, step)
+            for rule in rules:
+                rule.restrict(log_probs, newest, step)
+            scores, parents, words = _best(log_probs, torch.from_numpy(totals[:, -1]).to(device), beams)
+
+            ends = (words == self.eos) & (scores > -np.inf)
+            for slot, rank in zip(*ends[:, :beams].nonzero(), strict=True):
+                if room[slot]:
+                    room[slot] -= 1
+                    row = parents[slot, rank]
+                    finished[sentences[slot]].append(self._hypothesis(tokens[row], totals[row], scores[slot, rank]))
+            going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
+            alive = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0] > -np.inf
+            kept = _fill_holes(alive & (room > 0))
+            if not len(kept):
+                break
+
+            sentences, room = sentences[kept], room[kept]
+            chosen = kept[:, None], going_on[kept]
+            rows = parents[chosen].ravel()
+            tokens = np.concatenate([tokens[rows], words[chosen].reshape(-1, 1)], 1)
+            totals = np.concatenate([totals[rows], scores[chosen].reshape(-1, 1)], 1)
+            order = torch.from_numpy(rows).to(device)
+            for follower in followers:
+                follower.reorder(order)
+        return [sorted(found, key=lambda hypothesis: -float(hypothesis["score"])) for found in finished]
+
+    def _log_probs(self, logits: list[Tensor], step: int) -> Tensor:
+        if self.temperature != 1:
+            logits = [each / self.temperature for each in logits]
+        each = [each.log_softmax(-1, dtype=torch.float32) for each in logits]
+        log_probs = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
+        log_probs[:, self.pad] = -torch.inf
+        if self.unk_penalty:
+            log_probs[:, self.unk] -= self.unk_penalty
+        if step < self.min_length:
+            log_probs[:, self.eos] = -torch.inf
+        return log_probs
+
+    def _hypothesis(self, tokens: NDArray[np.int64], totals: NDArray[np.float32], total: np.float32) -> Hypothesis:
+        return {
+            "tokens": torch.from_numpy(np.append(tokens[1:], self.eos)),
+            "score": torch.tensor(total / len(tokens) ** self.length_penalty),
+            "positional_scores": torch.from_numpy(np.diff(np.append(totals, total))),
+            "attention": torch.empty(0),
+            "alignment": torch.empty(0),
+        }
+
+
+def _best(log_probs: Tensor, totals: Tensor, beams: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Each sentence's 2 * beams best continuations: their totals, the rows they continue, and their words.
+
+    `topk` is slow on a long row, and `amax` is fast. The best words lie in the blocks with the best maxima.
+    """
+    rows, words = log_probs.shape
+    sentences, count, device = rows // beams, 2 * beams, log_probs.device
+    whole = words // _BLOCK * _BLOCK
+    maxima = log_probs[:, :whole].view(rows, whole // _BLOCK, _BLOCK).amax(-1)
+    if whole < words:
+        maxima = torch.cat([maxima, log_probs[:, whole:].amax(-1, keepdim=True)], 1)
+    blocks = maxima.size(1)
+    best_blocks = (maxima + totals[:, None]).view(sentences, -1).topk(min(count, beams * blocks)).indices
+    row = (best_blocks // blocks + torch.arange(0, rows, beams, device=device)[:, None])[..., None]
+    word = (best_blocks % blocks * _BLOCK)[..., None] + torch.arange(_BLOCK, device=device)
+    flat = row * words + word.clamp(max=words - 1)
+    candidates = (log_probs.take(flat) + totals[row]).masked_fill_(word >= words, -torch.inf)
+    scores, places = candidates.flatten(1).topk(count)
+    return scores.cpu().numpy(), *np.divmod(flat.flatten(1).gather(1, places).cpu().numpy(), words)
+
+
+def _fill_holes(keep: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The kept places, with the last ones moved into the gaps, so that most caches stay where they are."""
+    count = int(keep.sum())
+    order = np.arange(count)
+    order[~keep[:count]] = count + np.flatnonzero(keep[count:])
+    return order

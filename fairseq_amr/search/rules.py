@@ -1,0 +1,32 @@
+"""What a hypothesis may emit next. Our beam search and fairseq's apply the same rules."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class Rule(Protocol):
+    def restrict(self, log_probs: Tensor, newest: Tensor, step: int) -> None:
+        """Set what is forbidden in [rows, V] to minus infinity, given each row's newest token."""
+
+    def reorder(self, parents: Tensor) -> None:
+        """Row `i` continues row `parents[i]`. The first call spreads sentences over their beams."""
+
+
+class LengthLimit:
+    """Each sentence has its own limit. fairseq's follows the longest source in the batch."""
+
+    def __init__(self, limits: Tensor, eos: int) -> None:
+        self._limits = limits
+        self._lowest = int(limits.min())
+        self._eos = eos
+
+    def restrict(self, log_probs: Tensor, newest: Tensor, step: int) -> None:
+        if step >= self._lowest:
+            ending = log_probs[:, self._eos].clone()
+            log_probs[self._limits <= step] = -torch.inf
+            log_probs[:, self._eos] = ending
+
+    def reorder(self, parents: Tensor) -> None:
+        self._limits = self._limits[parents]

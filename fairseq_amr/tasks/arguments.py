@@ -1,0 +1,68 @@
+"""Defaults that change in fairseq's commands when they run with `--user-dir fairseq_amr`."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fairseq import options, utils
+
+from fairseq_amr.compat.hook import is_this_plugin
+from fairseq_amr.data.folder import DataFolder
+
+TASK = "amr_translation"
+
+
+def fill_length_limit(args: argparse.Namespace) -> None:
+    """With neither flag given, the limit is twice the source plus fairseq's fixed 200."""
+    scale, offset = vars(args).get("max_len_a"), vars(args).get("max_len_b")
+    args.max_len_a = scale if scale is not None else 2.0 if offset is None else 0.0
+    args.max_len_b = offset if offset is not None else 200
+
+
+def adjust_fairseq_commands() -> None:
+    stock = options.parse_args_and_arch
+
+    @functools.wraps(stock)
+    def parse_args_and_arch(
+        parser: argparse.ArgumentParser,
+        input_args: list[str] | None = None,
+        parse_known: bool = False,
+        suppress_defaults: bool = False,
+        modify_parser: Callable[[argparse.ArgumentParser], None] | None = None,
+    ) -> Any:
+        given = _given_flags(input_args)
+        ours = is_this_plugin(given.user_dir)
+        if ours and parser.get_default("task") in (None, "translation"):
+            parser.set_defaults(task=TASK)
+        result = stock(parser, input_args, parse_known, suppress_defaults, modify_parser)
+        if ours and not suppress_defaults:
+            args = result[0] if parse_known else result
+            args.tpu = given.tpu  # fairseq takes --bf16 to mean a TPU
+            if args.task == TASK and "beam" in args:
+                _adjust_generation(args, given)
+        return result
+
+    options.parse_args_and_arch = parse_args_and_arch
+
+
+def _given_flags(input_args: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--user-dir")
+    parser.add_argument("--scoring")
+    parser.add_argument("--tpu", action="store_true")
+    parser.add_argument("--max-len-a", type=float)
+    parser.add_argument("--max-len-b", type=int)
+    return parser.parse_known_args(input_args)[0]
+
+
+def _adjust_generation(args: argparse.Namespace, given: argparse.Namespace) -> None:
+    fill_length_limit(given)
+    args.max_len_a, args.max_len_b = given.max_len_a, given.max_len_b
+    if args.bf16 and args.precision is None:
+        args.precision = "bf16"
+    folder = DataFolder.open(Path(utils.split_paths(args.data)[0]), args.source_lang, args.target_lang)
+    if folder.manifest.text and given.scoring is None:
+        # The default scorer counts token ids, which here are subword pieces.
+        args.scoring, args.sacrebleu = "sacrebleu", True

@@ -1,0 +1,1 @@
+"""Reading lines, Moses and subwords."""

@@ -1,0 +1,57 @@
+"""Lines of a user's file: UTF-8, with or without a byte-order mark, perhaps gzipped."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairseq_amr.errors import UserError
+
+
+def find_file(path: Path) -> Path | None:
+    """The file itself or its gzipped form."""
+    return next((found for found in (path, Path(f"{path}.gz")) if found.exists()), None)
+
+
+def require_file(path: Path, advice: str = "") -> Path:
+    found = find_file(path)
+    if found is None:
+        raise UserError(f"{path} does not exist. {advice}".rstrip())
+    return found
+
+
+def read_undecoded(path: Path) -> Iterator[str]:
+    """Lines with their ends. Bytes that are not UTF-8 stay as surrogates, for `is_utf8` to find."""
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        # Only a line feed ends a line: corpora hold stray carriage returns.
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
+            yield from file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def is_utf8(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    for number, line in enumerate(read_undecoded(path), 1):
+        if not line.isascii() and not is_utf8(line):
+            raise UserError(f"{path}, line {number}: this is not UTF-8. Save the file as UTF-8.")
+        yield line.rstrip("\r\n")
+
+
+def carriage_return_hint(path: Path) -> str:
+    """A likely cause of line counts that disagree, as a sentence to append, or nothing."""
+    for number, line in enumerate(read_lines(path), 1):
+        if "\r" in line:
+            return (
+                f" Line {number} of {path} holds a bare carriage return, which fairseq-preprocess and some "
+                "editors take for a line end. Replace it with a space or a line feed, whichever was meant."
+            )
+    return ""

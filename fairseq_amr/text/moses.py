@@ -1,0 +1,38 @@
+"""Moses tokenization that moves spaces and nothing else: no escapes, and no character lost."""
+
+import re
+from functools import cache
+from typing import Any
+
+# Text that is tokenized already holds these, and they must stay in one piece.
+_ENTITY = r"&(?:[a-z]+|#\d+);"
+
+
+def tokenize(line: str, language: str) -> str:
+    protected = [_ENTITY] if "&" in line and 0 < len(re.findall(_ENTITY, line)) < 1000 else None
+    tokens = _tokenizer(language).tokenize(line, escape=False, return_str=True, protected_patterns=protected)
+    return _respaced(line, tokens)
+
+
+def detokenize(line: str, language: str) -> str:
+    return _respaced(line, _detokenizer(language).detokenize(line.split(), unescape=False))
+
+
+def _respaced(original: str, result: str) -> str:
+    """Moses drops control characters and rewrites its own markers. Such a line keeps its spacing."""
+    words = original.split()
+    return result if "".join(result.split()) == "".join(words) else " ".join(words)
+
+
+@cache
+def _tokenizer(language: str) -> Any:
+    from sacremoses import MosesTokenizer
+
+    return MosesTokenizer(language)
+
+
+@cache
+def _detokenizer(language: str) -> Any:
+    from sacremoses import MosesDetokenizer
+
+    return MosesDetokenizer(language)

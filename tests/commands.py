@@ -1,0 +1,98 @@
+"""Runs the real commands in child processes, forked from one that has imported fairseq already."""
+
+import importlib
+import multiprocessing
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ENTRY_POINTS = {
+    "fairseq-amr": "fairseq_amr.cli.main:main",
+    **{
+        f"fairseq-{name}": f"fairseq_cli.{name}:cli_main"
+        for name in ("preprocess", "train", "generate", "validate", "interactive")
+    },
+}
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent.parent
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["fairseq", "torch._dynamo", "sacremoses", "commands"])
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def lines(self, kind):
+        """fairseq's `kind` lines (H, D, P...) by sentence id, each split at its tabs."""
+        found = {}
+        for number, rest in re.findall(rf"^{kind}-(\d+)\t(.*)$", self.out, re.MULTILINE):
+            found.setdefault(int(number), []).append(rest.split("\t"))
+        return dict(sorted(found.items()))
+
+    @property
+    def translations(self):
+        return [hypotheses[0][1] for hypotheses in self.lines("D").values()]
+
+
+def _child(words, cwd, streams):
+    os.chdir(cwd)
+    for descriptor, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR), descriptor)
+    sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
+    multiprocessing.set_start_method("fork", force=True)
+    sys.argv = words
+    module, function = ENTRY_POINTS[words[0]].split(":")
+    try:
+        code = getattr(importlib.import_module(module), function)()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        code = 1
+    sys.exit(code)
+
+
+def attempt(command, cwd, stdin=""):
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        for path, text in zip(streams, (stdin, "", ""), strict=True):
+            path.write_bytes(text.encode())
+        child = _FORKS.Process(target=_child, args=(shlex.split(command), cwd, streams))
+        child.start()
+        child.join()
+        return Result(child.exitcode, *(path.read_bytes().decode() for path in streams[1:]))
+
+
+def run(command, cwd, stdin=""):
+    result = attempt(command, cwd, stdin)
+    assert result.code == 0, result.err[-3000:]
+    return result
+
+
+def refused(command, cwd, stdin=""):
+    """The message of a command that must fail cleanly."""
+    result = attempt(command, cwd, stdin)
+    assert result.code != 0
+    assert "Traceback" not in result.err, result.err[-3000:]
+    return result.err
+
+
+def installed(command, cwd, **options):
+    """Starts a console script as a shell would."""
+    environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen(shlex.split(command), cwd=cwd, env=environment, **{**pipes, **options})
+
+
+def run_installed(command, cwd, **options):
+    process = installed(command, cwd, **options)
+    out, err = process.communicate()
+    assert process.returncode == 0, err[-3000:]
+    return Result(0, out, err)

@@ -1,0 +1,103 @@
+"""Li and Flanigan's equations for one sentence, written out slowly. Only the weights come from the model."""
+
+import math
+
+import torch
+from toy_models import VOCABULARY
+
+
+def affine(x, layer, part=0, parts=1):
+    return x @ layer.weight.chunk(parts)[part].T + layer.bias.chunk(parts)[part]
+
+
+def norm(x, layer):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.pow(2).mean(-1, keepdim=True) + layer.eps).sqrt() * layer.weight + layer.bias
+
+
+def positioned(vectors):
+    width = len(vectors[0])
+    rates = [10_000 ** (-index / (width // 2 - 1)) for index in range(width // 2)]
+    waves = [[f((at + 2) * rate) for f in (math.sin, math.cos) for rate in rates] for at in range(len(vectors))]
+    return torch.stack(vectors) * math.sqrt(width) + torch.tensor(waves, dtype=vectors[0].dtype)
+
+
+def heads_attend(queries, keys, values, neighbours, heads):
+    """Eq. 2, 4, 5, 7, 10 and 12: position i attends to neighbours(i), one head at a time."""
+    size, rows = queries.size(1) // heads, []
+    for i in range(len(queries)):
+        near, joined = sorted(neighbours(i)), []
+        for head in range(heads):
+            part = slice(head * size, (head + 1) * size)
+            alpha = torch.softmax(keys[near, part] @ queries[i, part] / math.sqrt(size), 0)
+            joined.append(alpha @ values[near, part])
+        rows.append(torch.cat(joined))
+    return torch.stack(rows)
+
+
+def self_attention(x, attention, subgraphs, heads):
+    """Eq. 1 and 3, or Eq. 6."""
+    q, k, v = (affine(x, attention.query_key_value, part, 3) for part in range(3))
+    return affine(torch.cat([heads_attend(q, k, v, near, heads) for near in subgraphs], 1), attention.output)
+
+
+def cross_attention(x, memory, attention, heads):
+    """Eq. 9 to 12."""
+    k, v = (affine(memory, attention.key_value, part, 2) for part in range(2))
+    contexts = heads_attend(affine(x, attention.query), k, v, lambda _: range(len(memory)), heads)
+    return affine(contexts, attention.output)
+
+
+def layer_output(x, layer, subgraphs, heads, memory=None):
+    x = x + self_attention(norm(x, layer.self_norm), layer.self_attention, subgraphs, heads)
+    if memory is not None:
+        x = x + cross_attention(norm(x, layer.memory_norm), memory, layer.memory_attention, heads)
+    hidden = affine(norm(x, layer.feed_forward_norm), layer.feed_forward.expand).clamp(min=0)
+    return x + affine(hidden, layer.feed_forward.output)
+
+
+def encode_text(encoder, source, heads):
+    x = positioned([encoder.embed_tokens.weight[token] for token in source])
+    for layer in encoder.text.layers:
+        x = layer_output(x, layer, [lambda _: range(len(source))], heads)
+    return norm(x, encoder.text.norm)
+
+
+def encode_graph(encoder, graph, heads):
+    table = torch.cat([encoder.embed_tokens.weight, encoder.embed_nodes.table.weight])
+    pieces = [VOCABULARY.encode_label(label)[:-1] for label in graph.labels]
+    states = [positioned([table[own].sum(0) / math.sqrt(len(own)) for own in pieces])]
+
+    def default(i):
+        return {i} | {child for parent, child in graph.edges if parent == i}
+
+    def reverse(i):
+        return {i} | {parent for parent, child in graph.edges if child == i}
+
+    subgraphs = [lambda _: range(len(pieces)), lambda i: default(i) | reverse(i), default, reverse]
+    for layer in encoder.graph.layers:
+        states.append(layer_output(states[-1], layer, subgraphs, heads))
+    return affine(norm(torch.cat(states, 1), encoder.graph.jump_norm), encoder.graph.jump)  # Eq. 8
+
+
+def logits(model, example, heads, encoder_integration="mha", decoders="both"):
+    encoder, decoder, memories = model.encoder, model.decoder, {}
+    if decoders != "graph" or encoder_integration != "none":
+        text = encode_text(encoder, example.source, heads)
+    if decoders != "graph":
+        memories["text"] = text
+    if decoders != "text":
+        memories["graph"] = graph = encode_graph(encoder, example.graph, heads)
+        if encoder_integration == "mha":
+            s2g = cross_attention(text, graph, encoder.integration.text_to_graph, heads)
+            g2s = cross_attention(graph, text, encoder.integration.graph_to_text, heads)
+            memories["graph"] = torch.cat([s2g, g2s])  # Eq. 13
+        elif encoder_integration == "direct":
+            memories["graph"] = torch.cat([text, graph])  # Eq. 14
+    outputs = []
+    for name, memory in memories.items():
+        x = positioned([decoder.embed_tokens.weight[token] for token in example.target.roll(1)])
+        for layer in decoder.stacks[name].layers:
+            x = layer_output(x, layer, [lambda i: range(i + 1)], heads, memory)
+        outputs.append(norm(x, decoder.stacks[name].norm))
+    return sum(outputs) @ decoder.embed_tokens.weight.T + decoder.output_projection.bias  # Eq. 15
