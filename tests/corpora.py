@@ -2,6 +2,8 @@
 
 import demo_grammar
 
+from fairseq_amr.data.folder import DataFolder
+
 PREFIXES = "-s en -t de --trainpref train --validpref dev --testpref test --destdir bin"
 PLUGIN = "--user-dir fairseq_amr"
 OPTIMIZE = "--optimizer adam --lr 0.005 --max-tokens 600 --num-workers 0 --log-format json"
@@ -47,3 +49,29 @@ def random_amr(rng, concepts, words=("go-02", "boy", "want-01", "tree", "little"
         return f"(v{node} / {' '.join([rng.choice(words), *parts])})"
 
     return written(0)
+
+
+def stored_rows(prefix):
+    """Read by fairseq's own reader."""
+    from fairseq.data.indexed_dataset import MMapIndexedDataset
+
+    dataset = MMapIndexedDataset(str(prefix))
+    return [dataset[index].tolist() for index in range(len(dataset))]
+
+
+def stored_graphs(root, split):
+    folder = DataFolder.open(root)
+    return [folder.vocabulary.decode(row) for row in stored_rows(folder.sidecar(split))]
+
+
+def stored_text(root, split, language):
+    from fairseq.data import Dictionary
+
+    folder = DataFolder.open(root)
+    dictionary = Dictionary.load(str(folder.dictionary(language)))
+    rows = stored_rows(folder.text(split, language))
+    return [folder.codec.decode([dictionary[token] for token in row[:-1]]) for row in rows]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}

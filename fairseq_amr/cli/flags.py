@@ -31,6 +31,12 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def new_file(path: Path, overwrite: bool) -> Path:
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists. Pass --overwrite to replace it.")
+    return path
+
+
 def add_languages(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-s", "--source-lang", metavar="SRC", help="source language code")
     parser.add_argument("-t", "--target-lang", metavar="TGT", help="target language code")
@@ -77,8 +83,8 @@ def alignment_from(args: argparse.Namespace) -> "AlignOptions":
     return AlignOptions(args.match_by_sentence, args.max_failed, vars(args).get("workers", 1))
 
 
-def add_subwords(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--bpe", choices=["sentencepiece", "subword_nmt"], help="how the text was split")
+def add_subwords(parser: argparse.ArgumentParser, purpose: str = "how the text was split") -> None:
+    parser.add_argument("--bpe", choices=["sentencepiece", "subword_nmt"], help=purpose)
     parser.add_argument("--sentencepiece-model", type=Path, metavar="FILE")
     parser.add_argument("--bpe-codes", type=Path, metavar="FILE")
     parser.add_argument("--bpe-separator", default="@@", metavar="MARK")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from fairseq_amr import __version__
-from fairseq_amr.cli import binarize
+from fairseq_amr.cli import binarize, inspect, parse, prepare
 from fairseq_amr.errors import UserError
 
-_COMMANDS = {"binarize": binarize}
+_COMMANDS = {"parse": parse, "prepare": prepare, "binarize": binarize, "inspect": inspect}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -75,6 +75,13 @@ def _user_dir_by_name(module: Any) -> Iterator[None]:
     module.import_user_module = import_user_module
 
 
+@contextmanager
+def _only_line_feeds_end_lines(module: Any) -> Iterator[None]:
+    """fairseq-preprocess also splits at a bare carriage return, which shifts one side of a corpus."""
+    yield
+    module.open = functools.partial(open, newline="\n")
+
+
 def _no_import_time_log(module: ModuleType) -> AbstractContextManager[None]:
     """A speech task asks for tensorboardX on standard output, in the middle of users' results."""
     return replaced(logging.getLogger(module.__name__), "disabled", True)
@@ -83,6 +90,7 @@ def _no_import_time_log(module: ModuleType) -> AbstractContextManager[None]:
 _AROUND_IMPORT: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] = {
     "fairseq.dataclass.configs": _hashable_dataclasses,
     "fairseq.models.transformer.transformer_config": _hashable_dataclasses,
+    "fairseq.file_chunker_utils": _only_line_feeds_end_lines,
     "fairseq.models.model_utils": _optional_torchscript,
     "fairseq.tasks.text_to_speech": _no_import_time_log,
     "fairseq.utils": _user_dir_by_name,

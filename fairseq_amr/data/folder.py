@@ -10,8 +10,9 @@ from pathlib import Path
 from fairseq_amr.data.indexed import dataset_files
 from fairseq_amr.data.manifest import Manifest, SubwordSettings
 from fairseq_amr.data.staging import finish_commit
-from fairseq_amr.data.vocabulary import GraphVocabulary, fingerprint, read_dictionary
+from fairseq_amr.data.vocabulary import GraphVocabulary, SymbolIndex, fingerprint, read_dictionary
 from fairseq_amr.errors import UserError
+from fairseq_amr.text.codec import Codec
 from fairseq_amr.text.subwords import Subwords
 
 
@@ -62,11 +63,30 @@ class DataFolder:
     def sidecar(self, split: str) -> Path:
         return self.file(split, "graph")
 
-    def reference(self, split: str) -> Path:
-        return self.file(split, f"raw.{self.target}")
+    def raw(self, split: str, language: str) -> Path:
+        return self.file(split, f"raw.{language}")
 
-    def raw_source(self, split: str) -> Path:
-        return self.file(split, f"raw.{self.source}")
+    def line_numbers(self, split: str) -> Path:
+        return self.file(split, "lines.txt")
+
+    def has_text(self, split: str, language: str) -> bool:
+        return all(path.exists() for path in dataset_files(self.text(split, language)))
+
+    def splits(self) -> list[str]:
+        ending = self.text("", self.source).name + ".idx"
+        names = [path.name.removesuffix(ending) for path in self.root.glob(f"*{ending}")]
+        return sorted(names, key=lambda name: (name.startswith("test"), name))
+
+    def built_files(self) -> list[str]:
+        """The files that binarizing this language pair makes. Others in the folder are the user's."""
+        endings = ["*.bin", "*.idx", "raw.*", "lines.txt"]
+        found = [path for ending in endings for path in self.root.glob(self.file("*", ending).name)]
+        return sorted(path.name for path in found + self.definition_files())
+
+    def definition_files(self) -> list[Path]:
+        """What says how text and graphs become numbers."""
+        files = [self.dictionary(self.source), self.dictionary(self.target), self.subwords_path, self.symbols_path]
+        return [path for path in (*files, self.manifest_path) if path.exists()]
 
     def dictionary(self, language: str) -> Path:
         return self.root / f"dict.{language}.txt"
@@ -101,6 +121,14 @@ class DataFolder:
         return Subwords.load(settings.kind, self.subwords_path, settings.separator)
 
     @cached_property
+    def symbol_index(self) -> SymbolIndex:
+        return SymbolIndex(self.source_symbols)
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.source, self.target, bool(self.manifest.text and self.manifest.text.moses), self.subwords)
+
+    @cached_property
     def vocabulary(self) -> GraphVocabulary:
         if self.manifest.graph_format == "none":
             raise UserError(f"{self.root} has no graph sidecars. {self._advice('train')}")
@@ -125,7 +153,7 @@ class DataFolder:
         source = self.text(split, self.source)
         if record is None or not all(path.exists() for path in dataset_files(sidecar)):
             fault = f"The graph sidecars {sidecar}.* are missing."
-        elif not all(path.exists() for path in dataset_files(source)):
+        elif not self.has_text(split, self.source):
             fault = f"{source}.bin or .idx is missing: graphs need the source text in memory-mapped form."
         elif record.source_dictionary != fingerprint(self.source_symbols):
             fault = f"{sidecar}.* is stale: {self.dictionary(self.source).name} has changed since."

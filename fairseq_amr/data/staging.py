@@ -75,5 +75,14 @@ def finish_commit(folder: Path) -> None:
         committed.rmdir()
 
 
-def visible_files(folder: Path) -> list[str]:
-    return sorted(path.name for path in folder.glob("*") if not path.name.startswith("."))
+def write_whole(path: Path, text: str) -> None:
+    """One file, replaced in one step."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 from fairseq_amr.errors import UserError
@@ -40,8 +40,18 @@ def read_dictionary(path: Path) -> list[str]:
 
 
 def write_dictionary(path: Path, symbols: Sequence[str]) -> None:
-    entries = "".join(f"{symbol} 1\n" for symbol in symbols[len(SPECIAL_SYMBOLS) :])
+    entries = "".join(f"{symbol} 1\n" for symbol in symbols if symbol not in SPECIAL_SYMBOLS)
     path.write_text(entries, encoding="utf-8", newline="\n")
+
+
+class SymbolIndex(dict[str, int]):
+    """Symbols to their numbers. Text that spells a special symbol is unknown, like any other stranger."""
+
+    def __init__(self, symbols: list[str]) -> None:
+        super().__init__((symbol, number) for number, symbol in enumerate(symbols) if number >= len(SPECIAL_SYMBOLS))
+
+    def __missing__(self, symbol: str) -> int:
+        return UNKNOWN
 
 
 def fingerprint(value: object) -> str:
@@ -86,9 +96,8 @@ class GraphVocabulary:
         return cls(source_symbols, [PLACEHOLDER, *sorted(missing)], graph_format, subwords)
 
     @cached_property
-    def _index(self) -> dict[str, int]:
-        numbered = list(enumerate(self.source_symbols + self.symbols))
-        return {symbol: index for index, symbol in numbered[len(SPECIAL_SYMBOLS) :]}
+    def _index(self) -> SymbolIndex:
+        return SymbolIndex(self.source_symbols + self.symbols)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -99,10 +108,18 @@ class GraphVocabulary:
         return len(self.source_symbols) + len(self.symbols)
 
     def index(self, symbol: str) -> int:
-        return self._index.get(symbol, UNKNOWN)
+        return self._index[symbol]
 
     def encode_label(self, label: str) -> list[int]:
         return [*map(self.index, split_label(label, self.subwords)), END]
 
     def encode(self, graph: LeviGraph | None) -> list[int]:
         return graph_row(graph or PLACEHOLDER_GRAPH, self.encode_label)
+
+    def decode(self, row: list[int]) -> LeviGraph:
+        """For people to read: quotes and hyphens do not come back."""
+        symbols, labels_start = self.source_symbols + self.symbols, 2 + 2 * row[1]
+        join = self.subwords.join if self.subwords else " ".join
+        runs = groupby(row[labels_start:], key=END.__eq__)
+        labels = [join([symbols[piece] for piece in run]) for is_end, run in runs if not is_end]
+        return LeviGraph(labels, list(zip(row[2:labels_start:2], row[3:labels_start:2], strict=True)))

@@ -53,6 +53,10 @@ def sentence_clue(sentence: str, with_stems: bool = False) -> Clue:
     return _hash(exact), _hash("".join(words)), not exact, _bloom(words) if with_stems else _NO_STEMS
 
 
+def sentence_key(sentence: str) -> int:
+    return _hash(loose_text(sentence))
+
+
 def concept_clue(graph: LeviGraph | None, blank: bool) -> Clue:
     """For a graph that carries no sentence."""
     labels = graph.labels if graph else []

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 MAX_NODES = 2000
 MAX_DEPTH = 200
 
+# Whether a node attends to its children, and to its parents. It always attends to itself.
+SPARSE_SUBGRAPHS = {"connected": (True, True), "default": (True, False), "reverse": (False, True)}
+
 
 class GraphError(ValueError):
     """One record is not a usable graph. The message is the cause."""

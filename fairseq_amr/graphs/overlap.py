@@ -7,6 +7,7 @@ WINDOW = 50
 _OFFSETS = (-3, -2, -1, 1, 2, 3)
 # Overlap is the share of a graph's concepts found in a line. These are means over a window.
 _CLEAR_LEAD = 0.1
+_STRONG_LEAD = 0.3
 _GOOD_OVERLAP = 0.4
 
 
@@ -35,15 +36,20 @@ def first_shift(graph_stems: NDArray[np.uint64], line_stems: NDArray[np.uint64])
     lead = own_mean - rival_mean
     # A neighbour fits clearly better: a small shift. Few lines need a larger margin.
     shifted = lead < -_CLEAR_LEAD * np.sqrt(WINDOW / window)
-    if window == WINDOW and (lead.max() > 2 * _CLEAR_LEAD or _share_a_vocabulary(graph_stems, line_stems)):
-        # Nothing nearby fits, though concepts and words are in one language: a large shift.
-        shifted |= (lead < _CLEAR_LEAD / 4) & (own_mean < max(_GOOD_OVERLAP, 0.75 * np.median(own_mean)))
+    # Nothing nearby fits, though concepts and words are in one language: a large shift, or a shuffle.
+    good_lead, good_mean = np.percentile([lead, own_mean], 90, axis=1)
+    if window == WINDOW and good_lead > _STRONG_LEAD:
+        shifted |= (lead < good_lead / 6) & (own_mean < max(0.55 * good_mean, _GOOD_OVERLAP))
+    if window == WINDOW and np.median(lead) < _CLEAR_LEAD / 4 and _share_a_vocabulary(graph_stems, line_stems):
+        shifted |= (lead < _CLEAR_LEAD / 4) & (own_mean < _GOOD_OVERLAP)
     if not shifted.any():
         return None
     # The shift starts where the running fit, measured against halfway down, peaks.
     end = int(shifted.argmax()) + window
     begin = max(0, end - 3 * WINDOW)
-    halfway = (own_mean[end - window] + max(own_mean[begin], rival_mean[end - window])) / 2
+    halfway = (
+        own_mean[end - window] + max(own_mean[begin] if begin else good_mean, rival_mean[end - window], _GOOD_OVERLAP)
+    ) / 2
     running = np.concatenate([[0], np.cumsum(own[begin:end] - halfway)])
     return int(rows[min(begin + int(running.argmax()), end - 1)])
 

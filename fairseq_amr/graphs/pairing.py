@@ -85,8 +85,8 @@ class Pairer:
         differing = np.flatnonzero((graph_keys != 0) & (graph_keys != line_keys))
         claims_another_line = np.isin(graph_keys[differing], line_keys[differing])
         texts = zip(
-            _pick(read_lines(self.source), lines[differing]),
-            _pick(self.graph_file.records(), graphs[differing]),
+            pick(read_lines(self.source), lines[differing]),
+            pick(self.graph_file.records(), graphs[differing]),
             strict=True,
         )
         for pair, claims, (line, record) in zip(differing, claims_another_line, texts, strict=True):
@@ -101,8 +101,8 @@ class Pairer:
         return first_shift(self.graphs["stems"][graphs], self.lines["stems"][lines]), len(differing)
 
     def _describe(self, line: int, graph: int) -> str:
-        [text] = _pick(read_lines(self.source), [line])
-        [record] = _pick(self.graph_file.records(), [graph])
+        [text] = pick(read_lines(self.source), [line])
+        [record] = pick(self.graph_file.records(), [graph])
         place = f"graph {graph + 1} ({self.graph_file.path.name}:{record.line})"
         if record.sentence is None:
             return (
@@ -136,7 +136,7 @@ class Pairer:
         return message + advice + carriage_return_hint(self.source)
 
 
-def _pick(items: Iterable[Item], positions: Iterable[int]) -> Iterator[Item]:
+def pick(items: Iterable[Item], positions: Iterable[int]) -> Iterator[Item]:
     """The items at rising positions."""
     numbered = enumerate(items)
     for wanted in positions:

@@ -30,6 +30,7 @@ _SENTENCE_KEYS = [
 # A sentence may hold '::' itself, so only keys that tools are known to write end it.
 _NEXT_KEY = re.compile(r"\s::(?:id|tok|snt|date|annotator|preferred|alignments|save-date|file)(?:\s|$)")
 _NAMES_A_SENTENCE = re.compile(r"::(?:snt|tok|id)(?:\s|$)|^#\s*(?:text|sent_id)\s*=", re.MULTILINE)
+_STRING = re.compile(r'"[^"\n]*"')
 _BACKOFF = re.compile(r"::status\s+\S*BACKOFF")
 
 
@@ -82,6 +83,10 @@ class GraphFile:
                 yield record
 
 
+def format_by_ending(path: Path) -> str:
+    return "conllu" if {".conllu", ".conll"} & set(path.suffixes) else "amr"
+
+
 def record_from_text(text: str) -> Record:
     """A single record, as a caller hands it over."""
     lines = [line.strip() for line in text.removeprefix("\ufeff").split("\n")]
@@ -96,12 +101,12 @@ def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
     for line in lines:
         line = line.rstrip()
         if line.startswith("#"):
-            previous = previous and "comment"
+            previous = "blank" if _IDENTIFYING_KEY.match(line) else previous
             continue
         linearized = " :" in line and "/" not in line and line[0] not in " \t:)"
         with_variables += "/" in line and "(" in line
         without_variables += linearized
-        if linearized or line.startswith("(") or line == "None":
+        if linearized or line.lstrip().startswith("(") or line == "None":
             after_blank += previous == "blank"
             after_graph += previous == "graph"
         previous = "graph" if line else previous and "blank"
@@ -147,7 +152,10 @@ def _cut(lines: Iterable[str], blank_separated: bool) -> Iterator[Record]:
 
 def _is_unclosed(body: list[str]) -> bool:
     # A long broken record is not counted again at each of its lines.
-    return len(body) > 2000 or sum(line.count("(") - line.count(")") for line in body) > 0
+    if len(body) > 2000:
+        return True
+    text = _STRING.sub("", "\n".join(body))
+    return text.count("(") > text.count(")")
 
 
 def _starts_a_graph(raw: str, body: list[str]) -> bool:

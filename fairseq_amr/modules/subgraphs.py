@@ -1,16 +1,19 @@
 """Attention over the four subgraphs of a Levi graph (Eq. 4, 5 and 7)."""
 
+from itertools import compress
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fairseq_amr.data.batch import GraphBatch
 from fairseq_amr.data.indexed import Integers, ranges
+from fairseq_amr.graphs.levi import SPARSE_SUBGRAPHS
 from fairseq_amr.modules.attention import AttentionPlan, attend, bias_from
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.segments import segment_softmax, segment_sum
 
-SUBGRAPHS = ("fully connected", "connected", "default", "reverse")
+SUBGRAPHS = ("fully connected", *SPARSE_SUBGRAPHS)
 # Up to this many nodes, masking a dense score matrix is faster than walking the edges.
 MAX_DENSE_NODES = 96
 
@@ -38,7 +41,7 @@ def _neighbours(graphs: GraphBatch, members: Integers, width: int) -> Integers:
     graph = np.repeat(np.arange(len(members)), counts)
     loop_graph, loop_node = np.divmod(np.arange(len(members) * width), width)
     down, up, loops = (graph, parent, child), (graph, child, parent), (loop_graph, loop_node, loop_node)
-    subgraphs = [(down, up, loops), (down, loops), (up, loops)]  # connected, default, reverse
+    subgraphs = [[loops, *compress([down, up], ways)] for ways in SPARSE_SUBGRAPHS.values()]
     links = [
         np.stack([graph, np.full_like(graph, subgraph), node, neighbour])
         for subgraph, kinds in enumerate(subgraphs)
@@ -50,7 +53,7 @@ def _neighbours(graphs: GraphBatch, members: Integers, width: int) -> Integers:
 class _DenseSubgraphs:
     def __init__(self, links: Integers, padding_bias: Tensor, dropout: float) -> None:
         graphs, width = padding_bias.size(0), padding_bias.size(-1)
-        allowed = np.zeros((graphs, len(SUBGRAPHS) - 1, width, width), dtype=bool)
+        allowed = np.zeros((graphs, len(SPARSE_SUBGRAPHS), width, width), dtype=bool)
         allowed[tuple(links)] = True
         sparse = bias_from(allowed[:, None], padding_bias)
         self._bias = torch.cat([padding_bias.expand(-1, -1, -1, width, -1), sparse], 2)
@@ -65,7 +68,7 @@ class _SparseSubgraphs:
         width = padding_bias.size(-1)
         # A role that leads back to its own parent gives the same link twice.
         graph, subgraph, node, neighbour = np.unique(links, axis=1)
-        segment = (graph * (len(SUBGRAPHS) - 1) + subgraph) * width + node
+        segment = (graph * len(SPARSE_SUBGRAPHS) + subgraph) * width + node
         indices = torch.from_numpy(np.stack([segment, graph * width + node, graph * width + neighbour]))
         self._segment, self._node, self._neighbour = indices.to(padding_bias.device)
         self._padding_bias = padding_bias
@@ -73,7 +76,7 @@ class _SparseSubgraphs:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         graphs, heads, width, size = query.shape
-        segments = graphs * (len(SUBGRAPHS) - 1) * width
+        segments = graphs * len(SPARSE_SUBGRAPHS) * width
         q, k, v = (block.transpose(1, 2).flatten(0, 1) for block in (query, key, value))  # [B * N, H, d]
         scores = (q.index_select(0, self._node) * k.index_select(0, self._neighbour)).sum(-1) * size**-0.5
         weights = segment_softmax(scores, self._segment, segments).to(v.dtype)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_amr.data.folder import DataFolder
-from fairseq_amr.data.indexed import Integers, RowReader, Rows, dataset_files
+from fairseq_amr.data.indexed import Integers, RowReader, Rows
 from fairseq_amr.data.staging import staged
 from fairseq_amr.data.vocabulary import END, UNKNOWN, GraphVocabulary
 from fairseq_amr.errors import UserError
@@ -89,7 +89,7 @@ class Binarization:
 def _check_binarized_from(text: Path, folder: DataFolder, split: str) -> None:
     """Graphs are checked against `text`, so that must be what fairseq-preprocess read, line for line."""
     prefix, symbols = folder.text(split, folder.source), folder.source_symbols
-    if not all(path.exists() for path in dataset_files(prefix)):
+    if not folder.has_text(split, folder.source):
         raise UserError(
             f"{prefix}.bin does not exist. Run fairseq-preprocess on this split first, with the same -s, -t "
             "and --destdir and the default --dataset-impl."

@@ -94,7 +94,7 @@ class AmrTranslationTask(TranslationTask):
         """The sidecars of `split`, `split1` and so on, joined as fairseq joins their text."""
         sidecars = [Sidecar(folder, split, self.graph_vocabulary)]
         for number in itertools.count(1):
-            if not combine or not Path(f"{folder.text(f'{split}{number}', folder.source)}.idx").exists():
+            if not combine or not folder.has_text(f"{split}{number}", folder.source):
                 break
             sidecars.append(Sidecar(folder, f"{split}{number}", self.graph_vocabulary))
         if len(sidecars) == 1:

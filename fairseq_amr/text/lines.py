@@ -1,9 +1,14 @@
 """Lines of a user's file: UTF-8, with or without a byte-order mark, perhaps gzipped."""
 
 import gzip
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fairseq_amr.errors import UserError
 
@@ -20,12 +25,25 @@ def require_file(path: Path, advice: str = "") -> Path:
     return found
 
 
-def read_undecoded(path: Path) -> Iterator[str]:
+@contextmanager
+def rereadable(path: Path | None) -> Iterator[Path]:
+    """A file that can be read twice. Standard input (None) and pipes are copied to a temporary one."""
+    if path is not None and require_file(path).is_file():
+        yield require_file(path)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, path.name if path else "standard input")
+        with copy.open("wb") as output, open(path or 0, "rb", closefd=bool(path)) as stream:
+            shutil.copyfileobj(stream, output)
+        yield copy
+
+
+def read_undecoded(path: Path | None) -> Iterator[str]:
     """Lines with their ends. Bytes that are not UTF-8 stay as surrogates, for `is_utf8` to find."""
-    opener = gzip.open if path.suffix == ".gz" else open
+    opener: Any = gzip.open if path and path.suffix == ".gz" else partial(open, closefd=bool(path))
     try:
         # Only a line feed ends a line: corpora hold stray carriage returns.
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
+        with opener(path or 0, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
             yield from file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file: {error}") from None
@@ -39,10 +57,11 @@ def is_utf8(text: str) -> bool:
     return True
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path | None) -> Iterator[str]:
+    """None is standard input."""
     for number, line in enumerate(read_undecoded(path), 1):
         if not line.isascii() and not is_utf8(line):
-            raise UserError(f"{path}, line {number}: this is not UTF-8. Save the file as UTF-8.")
+            raise UserError(f"{path or 'Standard input'}, line {number}: this is not UTF-8. Save the file as UTF-8.")
         yield line.rstrip("\r\n")
 
 

@@ -7,8 +7,13 @@ from typing import Any
 # Text that is tokenized already holds these, and they must stay in one piece.
 _ENTITY = r"&(?:[a-z]+|#\d+);"
 
+# Some of Moses's rules are quadratic, and no model takes a line this long.
+_MAX_CHARACTERS = 20_000
+
 
 def tokenize(line: str, language: str) -> str:
+    if len(line) > _MAX_CHARACTERS:
+        return " ".join(line.split())
     protected = [_ENTITY] if "&" in line and 0 < len(re.findall(_ENTITY, line)) < 1000 else None
     tokens = _tokenizer(language).tokenize(line, escape=False, return_str=True, protected_patterns=protected)
     return _respaced(line, tokens)

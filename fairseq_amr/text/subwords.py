@@ -1,6 +1,7 @@
 """Subword models: the two kinds that fairseq's --bpe flags name."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,10 @@ SUBWORD_NMT = "subword_nmt"
 SPACE_MARK = "▁"
 # SentencePiece reads its own space mark as a space, so text that holds one carries this noncharacter.
 _LITERAL_SPACE_MARK = "\ufdd0"
+
+
+def _protected(text: str) -> str:
+    return text.replace(SPACE_MARK, _LITERAL_SPACE_MARK)
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,21 @@ class Subwords:
 
     def split(self, text: str) -> list[str]:
         if self.kind == SENTENCEPIECE:
-            return self._library.encode(text.replace(SPACE_MARK, _LITERAL_SPACE_MARK), out_type=str)
+            return self._library.encode(_protected(text), out_type=str)
         return self._library.segment_tokens(text.split())
+
+    def split_all(self, lines: list[str], threads: int) -> list[list[str]]:
+        if self.kind == SENTENCEPIECE:
+            return self._library.encode(list(map(_protected, lines)), out_type=str, num_threads=threads)
+        return list(map(self.split, lines))
+
+    def symbols(self, training_text: Iterable[str]) -> list[str]:
+        """The pieces that a dictionary needs. subword-nmt's codes do not list them, so the text must."""
+        if self.kind == SENTENCEPIECE:
+            library = self._library
+            numbers = range(library.get_piece_size())
+            return [library.id_to_piece(n) for n in numbers if not library.is_control(n) and not library.is_unknown(n)]
+        return sorted({piece for line in training_text for piece in self.split(line)})
 
     def join(self, pieces: list[str]) -> str:
         if self.kind == SENTENCEPIECE:

@@ -1,0 +1,81 @@
+"""Count, check and draw the graphs in a file or a data folder."""
+
+import argparse
+import html
+import json
+from pathlib import Path
+from typing import Any
+
+from fairseq_amr.cli import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="FILE_OR_FOLDER")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--graph-format", choices=["amr", "conllu"], help="default: by the file's ending")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="count a file's symbols that this folder lacks")
+    parser.add_argument("--draw", type=flags.positive, metavar="N", help="draw the N-th graph and its subgraphs")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="the picture, .html or .svg (default: graph-N.html)"
+    )
+    parser.add_argument("--split", default="train", help="the folder's split to draw from (default: train)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the picture")
+    flags.add_languages(parser)
+    flags.add_workers(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.data.folder import DataFolder
+    from fairseq_amr.graphs.records import GraphFile, format_by_ending
+    from fairseq_amr.pipeline import inspect
+    from fairseq_amr.text.lines import rereadable
+
+    if args.path.is_dir():
+        folder = DataFolder.open(args.path, args.source_lang, args.target_lang)
+        if args.draw:
+            return _draw(*inspect.graph_in_folder(folder, args.split, args.draw), args)
+        found = inspect.inspect_folder(folder)
+        lines = [line for split, facts in found["splits"].items() for line in _split_lines(split, facts)]
+    else:
+        with rereadable(args.path) as path:
+            file = GraphFile.open(path, args.graph_format or format_by_ending(args.path))
+            if args.draw:
+                return _draw(*inspect.graph_in_file(file, args.draw), args)
+            vocabulary = args.data and DataFolder.open(args.data, args.source_lang, args.target_lang).vocabulary
+            found = inspect.inspect_file(file, vocabulary, args.workers)
+        failures = ("  {}:{line} (graph {position}): {cause}".format(args.path, **each) for each in found["failures"])
+        lines = [*_graph_lines(found), *failures]
+    print(json.dumps(found) if args.json else "\n".join(lines))
+
+
+def _split_lines(split: str, facts: dict[str, Any]) -> list[str]:
+    lines = [f"{language}: tokens a sentence: {_sizes(side)}" for language, side in facts["text"].items()]
+    if "graphs" in facts:
+        lines += _graph_lines(facts)
+    return [f"{split}: {facts['sentences']:,} sentences", *(f"  {line}" for line in lines)]
+
+
+def _graph_lines(facts: dict[str, Any]) -> list[str]:
+    counts = f"{facts['graphs']:,} graphs, {len(facts['failed']):,} failed, {facts['nodes']:,} nodes"
+    return [counts, f"nodes a graph: {_sizes(facts)}"] if facts["sizes"] else [counts]
+
+
+def _sizes(facts: dict[str, Any]) -> str:
+    sizes = ", ".join(f"{name} {value}" for name, value in facts["sizes"].items())
+    return sizes if facts["unknown_rate"] is None else f"{sizes}; {facts['unknown_rate']:.2%} unknown symbols"
+
+
+def _draw(sentence: str, graph: Any, args: argparse.Namespace) -> None:
+    from fairseq_amr.data.staging import write_whole
+    from fairseq_amr.graphs.drawing import draw_graph
+
+    output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite)
+    picture = draw_graph(graph, with_subgraphs=True)
+    if output.suffix != ".svg":
+        title = html.escape(sentence.encode(errors="replace").decode() or f"Graph {args.draw}")
+        picture = (
+            f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
+            f'<body style="font-family: sans-serif"><h3>{title}</h3>{picture}</body>'
+        )
+    write_whole(output, picture)
+    flags.note(f"Wrote {output}")

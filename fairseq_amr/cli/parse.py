@@ -1,0 +1,58 @@
+"""Parse text into graphs, one for each line: AMR with amrlib, or dependency trees with spaCy."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from fairseq_amr.cli import flags
+
+
+def shard(text: str) -> tuple[int, int]:
+    number, total = map(int, text.split("/"))
+    if not 1 <= number <= total:
+        raise argparse.ArgumentTypeError(f"{text} is not one of 1/{total} to {total}/{total}")
+    return number, total
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--parser", required=True, metavar="MODEL", help="an amrlib model folder, or a spaCy pipeline's name or folder"
+    )
+    parser.add_argument("--input", type=Path, metavar="FILE", help="one sentence a line (default: standard input)")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="resumes if the command is repeated (default: standard output)"
+    )
+    parser.add_argument(
+        "--shard", type=shard, default=(1, 1), metavar="K/N", help="parse the K-th of N parts; join the parts with cat"
+    )
+    parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="default: 16 for amrlib, 128 for spaCy")
+    parser.add_argument("--overwrite", action="store_true", help="replace the output file")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.errors import UserError
+    from fairseq_amr.parsers import load_parser
+    from fairseq_amr.pipeline.parse import Shard, Tally, parse_file, parse_stream, survey
+    from fairseq_amr.text.lines import read_lines, rereadable
+
+    part = Shard(*args.shard)
+    if args.output and flags.new_file(args.output, args.overwrite).suffix == ".gz":
+        raise UserError("--output is written as plain text so that it can resume. Compress it afterwards.")
+    if args.output or part.total > 1:
+        with rereadable(args.input) as source:
+            parser, tally = load_parser(args.parser, args.batch_size), Tally()
+            if args.output:
+                tally = parse_file(parser, args.parser, source, args.output, part, args.overwrite)
+            else:
+                _print(parse_stream(parser, read_lines(source), part.lines(survey(source)[0]), tally))
+    else:
+        parser, tally = load_parser(args.parser, args.batch_size), Tally()
+        _print(parse_stream(parser, read_lines(args.input), None, tally))
+    flags.note(tally.summary())
+
+
+def _print(chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.flush()

@@ -1,0 +1,51 @@
+"""Turn raw parallel text, and its graphs if any, into a data folder."""
+
+import argparse
+
+from fairseq_amr.cli import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_corpus(parser)
+    parser.add_argument(
+        "--vocab-size", type=flags.positive, metavar="N", help="subword pieces to learn, at most (default: 8000)"
+    )
+    parser.add_argument("--no-moses", action="store_true", help="do not tokenize: text comes back exactly")
+    parser.add_argument(
+        "--holdout", type=flags.positive, metavar="N", help="take N validation and N test pairs from the training files"
+    )
+    parser.add_argument(
+        "--max-length", type=flags.positive, default=175, metavar="N", help="longest training side (default: 175 words)"
+    )
+    parser.add_argument(
+        "--max-ratio", type=float, default=9, metavar="R", help="most uneven training pair (default: 9 to 1)"
+    )
+    flags.add_subwords(parser, "use this subword model, and learn none")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.data.folder import DataFolder
+    from fairseq_amr.errors import UserError
+    from fairseq_amr.pipeline.cleaning import Cleaning
+    from fairseq_amr.pipeline.corpus import named_splits
+    from fairseq_amr.pipeline.prepare import Preparation
+
+    splits = named_splits(args.trainpref, args.validpref, args.testpref)
+    if args.trainpref and len({args.source_lang, args.target_lang} - {None}) < 2:
+        raise UserError("Give two different language codes with -s and -t: they are the files' endings.")
+    opener = DataFolder if args.trainpref and not args.destdir.exists() else DataFolder.open
+    folder = opener(args.destdir, args.source_lang, args.target_lang)
+    job = Preparation(
+        folder,
+        splits,
+        args.graph_format,
+        False if args.no_moses else None,
+        args.vocab_size,
+        flags.subwords_from(args),
+        Cleaning(args.max_length, args.max_ratio),
+        args.holdout,
+        flags.alignment_from(args),
+        args.overwrite,
+        flags.repeatable_command(args),
+    )
+    flags.note("\n".join(job.run()))

@@ -1,0 +1,41 @@
+"""AMR through amrlib, which takes a GPU by itself if there is one."""
+
+import logging
+import re
+from itertools import compress
+from pathlib import Path
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import GraphError
+from fairseq_amr.parsers.base import Outcome, Parser, import_extra
+
+
+class AmrlibParser(Parser):
+    graph_format = "amr"
+
+    def __init__(self, folder: Path, batch_size: int | None) -> None:
+        amrlib = import_extra("amrlib")
+        # It logs each beam that it cannot read. We report each sentence that fails.
+        logging.getLogger("amrlib").setLevel(logging.CRITICAL)
+        batch_size = batch_size or 16
+        self.chunk_lines = 8 * batch_size  # amrlib sorts these by length
+        try:
+            self._model = amrlib.load_stog_model(str(folder), batch_size=batch_size)
+        except Exception as error:
+            raise UserError(f"amrlib cannot load {folder}: {type(error).__name__}: {error}") from None
+
+    def comments(self, number: int, sentence: str) -> str:
+        # In a comment, '::' would start another key.
+        return f"# ::id {number}\n# ::snt {re.sub(':(?=:)', ': ', sentence)}".rstrip()
+
+    def parse_batch(self, sentences: list[str]) -> list[Outcome]:
+        fits = list(map(self._fits, sentences))
+        whole = list(compress(sentences, fits))
+        graphs = iter(self._model.parse_sents(whole, add_metadata=False) if whole else [])
+        too_long = GraphError("longer than the parser reads")
+        return [(next(graphs) or GraphError("the parser gave None")) if fit else too_long for fit in fits]
+
+    def _fits(self, sentence: str) -> bool:
+        """amrlib would clip a long sentence, and give the graph of its beginning."""
+        limit = getattr(self._model, "max_sent_len", None)
+        return limit is None or len(self._model.tokenizer(sentence, verbose=False)["input_ids"]) <= limit

@@ -1,0 +1,229 @@
+"""Raw parallel text and graphs to a data folder."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.data.indexed import Integers, Rows, RowWriter, smallest_dtype
+from fairseq_amr.data.manifest import Manifest, TextSettings
+from fairseq_amr.data.staging import Stage, staged
+from fairseq_amr.data.vocabulary import END, GraphVocabulary, write_dictionary
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.pairing import pick
+from fairseq_amr.parallel import chunked
+from fairseq_amr.pipeline.align import AlignedGraphs, AlignOptions, align_graphs
+from fairseq_amr.pipeline.cleaning import Cleaning, hold_out
+from fairseq_amr.pipeline.corpus import Split
+from fairseq_amr.pipeline.progress import counted
+from fairseq_amr.pipeline.sidecars import write_sidecar
+from fairseq_amr.pipeline.tokenized import Side, Tokenized, count_pairs, tokenize_corpus
+from fairseq_amr.text.learn_subwords import learn_subwords
+from fairseq_amr.text.lines import find_file, read_lines
+from fairseq_amr.text.subwords import Subwords
+
+DEFAULT_VOCAB_SIZE = 8000
+_SUBWORD_SAMPLE_PAIRS = 500_000
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The files of one prefix, read once."""
+
+    prefix: str
+    paths: list[Path]
+    text: Tokenized
+    graphs: AlignedGraphs | None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The lines of a corpus that make one split."""
+
+    name: str
+    corpus: Corpus
+    lines: Integers
+    dropped: dict[str, Integers] = field(default_factory=dict)
+
+    def summary(self) -> str:
+        report = [f"{self.name}: {len(self.lines):,} sentences from {self.corpus.prefix}"]
+        for reason, lines in self.dropped.items():
+            if len(lines):
+                shown = ", ".join(map(str, lines[:5] + 1)) + (", ..." if len(lines) > 5 else "")
+                report.append(f"  dropped {len(lines):,} with {reason} (line {shown})")
+        return "\n".join(report)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Settings left as None take their default in a new folder, and the folder's own in an existing one."""
+
+    folder: DataFolder
+    splits: list[Split]
+    graph_format: str | None
+    moses: bool | None
+    vocab_size: int | None
+    subwords: Subwords | None
+    cleaning: Cleaning
+    holdout: int | None
+    options: AlignOptions
+    overwrite: bool
+    command: str
+
+    def run(self) -> list[str]:
+        """The summary."""
+        is_new = self.splits[0].name == "train"
+        manifest, splits = self._new_manifest() if is_new else self._extended_manifest()
+        with staged(self.folder.root) as stage:
+            corpora = self._read(splits, manifest, stage.scratch)
+            parts = [part for split, corpus in zip(splits, corpora, strict=True) for part in self._parts(split, corpus)]
+            output = self.folder.at(stage.files)
+            if is_new:
+                self._learn(parts[0], manifest, output)
+            stage.obsolete = [name for name in self.folder.built_files() if is_new or _is_of(name, parts)]
+            # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
+            stored = self.folder.at(stage.files if is_new else self.folder.root)
+            for part in parts:
+                self._write(part, stored, manifest, stage)
+            manifest.write(output.manifest_path)
+            size = len(stored.source_symbols)
+        graphs = [corpus.graphs.summary() for corpus in corpora if corpus.graphs] or [self._text_only_note()]
+        return [*graphs, *(part.summary() for part in parts), f"Wrote {self.folder.root}: {size:,} symbols."]
+
+    def _new_manifest(self) -> tuple[Manifest, list[Split]]:
+        if self.folder.built_files() and not self.overwrite:
+            raise UserError(
+                f"{self.folder.root} already holds data. Pass --overwrite to replace it, "
+                "or leave out --trainpref to add test sets to it."
+            )
+        has_amr = any(find_file(split.graph_path("amr", self.folder.source)) for split in self.splits)
+        graph_format = self.graph_format or ("amr" if has_amr else "none")
+        return Manifest(graph_format, text=TextSettings(self.moses is not False)), self.splits
+
+    def _extended_manifest(self) -> tuple[Manifest, list[Split]]:
+        manifest = self.folder.at(self.folder.root).manifest
+        if manifest.text is None:
+            raise UserError(f"{self.folder.root} was not made by `prepare`. A new folder needs --trainpref.")
+        agrees = self.graph_format in (None, manifest.graph_format) and self.moses in (None, manifest.text.moses)
+        if not agrees or self.subwords not in (None, self.folder.subwords) or self.holdout:
+            raise UserError(f"Sets added to {self.folder.root} are prepared as it was. Give only their prefixes.")
+        known = {made["prefix"]: name for name, made in manifest.provenance.items() if made["whole"]}
+        taken, splits = set(manifest.provenance), []
+        for split in self.splits:
+            kind, name = split.name.rstrip("0123456789"), known.get(split.prefix, "")
+            if not name.startswith(kind):
+                name = next(free for n in itertools.count() if (free := f"{kind}{n or ''}") not in taken)
+            elif not self.overwrite:
+                raise UserError(f"{split.prefix} is already the split '{name}'. Pass --overwrite to replace it.")
+            taken.add(name)
+            splits.append(Split(name, split.prefix))
+        return manifest, splits
+
+    def _read(self, splits: list[Split], manifest: Manifest, scratch: Path) -> list[Corpus]:
+        """The quick checks run on every split before the slow work starts on any."""
+        assert manifest.text
+        source, target = self.folder.source, self.folder.target
+        paths = []
+        for split in splits:
+            has_target = not split.name.startswith("test") or find_file(Path(f"{split.prefix}.{target}"))
+            paths.append([split.text(source), split.text(target)] if has_target else [split.text(source)])
+        files = [
+            None if manifest.graph_format == "none" else split.graphs(manifest.graph_format, source) for split in splits
+        ]
+        counts = list(map(count_pairs, paths))
+        graphs = [
+            file and align_graphs(texts[0], file, scratch / f"{split.name}.graphs", self.options)
+            for split, texts, file in zip(splits, paths, files, strict=True)
+        ]
+        corpora = []
+        for split, texts, count, aligned in zip(splits, paths, counts, graphs, strict=True):
+            languages = (source, target) if manifest.text.moses else (None, None)
+            sides = [Side(*side) for side in zip(texts, languages, strict=False)]
+            text = tokenize_corpus(sides, count, scratch / split.name, bool(self.holdout), self.options.workers)
+            corpora.append(Corpus(split.prefix, texts, text, aligned))
+        return corpora
+
+    def _parts(self, split: Split, corpus: Corpus) -> list[Part]:
+        lines = np.arange(len(corpus.text.lengths))
+        if split.name != "train":
+            return [Part(split.name, corpus, lines)]
+        dropped = self.cleaning.rejects(corpus.text.lengths)
+        lines = np.delete(lines, np.concatenate(list(dropped.values())))
+        if not len(lines):
+            raise UserError(f"Cleaning leaves nothing to train on.\n{Part('train', corpus, lines, dropped).summary()}")
+        held: list[Part] = []
+        if self.holdout:
+            names = [name for name in ("valid", "test") if all(name != given.name for given in self.splits)]
+            if not names:
+                raise UserError("--holdout has nothing to make: --validpref and --testpref are both given.")
+            sets, shared = hold_out(lines, corpus.text.keys, self.holdout, len(names))
+            held = [Part(name, corpus, chosen) for name, chosen in zip(names, sets, strict=True)]
+            dropped["a sentence that is held out"] = shared
+            lines = np.setdiff1d(lines, np.concatenate([shared, *sets]), assume_unique=True)
+        return [Part("train", corpus, lines, dropped), *held]
+
+    def _learn(self, train: Part, manifest: Manifest, output: DataFolder) -> None:
+        subwords = self.subwords
+        if subwords is None:
+            # At random and not at a stride, which could fall in step with a corpus's own structure.
+            sample = np.random.default_rng(0).permutation(train.lines)[:_SUBWORD_SAMPLE_PAIRS]
+            lines = [line for side in (0, 1) for line in train.corpus.text.lines(side, sample)]
+            subwords = learn_subwords(lines, self.vocab_size or DEFAULT_VOCAB_SIZE)
+        symbols = subwords.symbols(itertools.chain(*(train.corpus.text.lines(side, train.lines) for side in (0, 1))))
+        for language in (output.source, output.target):
+            write_dictionary(output.dictionary(language), symbols)
+        output.write_subwords(subwords, manifest)
+        if graphs := train.corpus.graphs:
+            labels = graphs.scanned.labels_of(graphs.graph_of_line[train.lines])
+            vocabulary = GraphVocabulary.learn(labels, output.source_symbols, manifest.graph_format, subwords)
+            output.write_vocabulary(vocabulary, manifest)
+        manifest.write(output.manifest_path)
+
+    def _write(self, part: Part, stored: DataFolder, manifest: Manifest, stage: Stage) -> None:
+        output, corpus = stored.at(stage.files), part.corpus
+        for side, (path, language) in enumerate(zip(corpus.paths, (output.source, output.target), strict=False)):
+            with RowWriter(output.text(part.name, language), smallest_dtype(len(stored.source_symbols))) as writer:
+                chunks = chunked(corpus.text.lines(side, part.lines), 10_000)
+                description = f"encoding {part.name}.{language}"
+                for rows in _encode(counted(chunks, description, "lines", len(part.lines)), stored, self.options):
+                    writer.append(rows)
+            if part.name != "train":
+                _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
+        _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))
+        if corpus.graphs:
+            source = output.text(part.name, output.source)
+            record = write_sidecar(
+                output, part.name, corpus.graphs, part.lines, stored.vocabulary, source, self.command
+            )
+            manifest.sidecars[part.name] = record
+        manifest.provenance[part.name] = {
+            "prefix": corpus.prefix,
+            "whole": len(part.lines) == len(corpus.text.lengths),
+            "command": self.command,
+            "sentences": len(part.lines),
+            "dropped": {reason: len(lines) for reason, lines in part.dropped.items()},
+        }
+
+    def _text_only_note(self) -> str:
+        trees = find_file(self.splits[0].graph_path("conllu", self.folder.source))
+        return "Text only: no graphs were read." + (f" To use {trees}, pass --graph-format conllu." if trees else "")
+
+
+def _is_of(file_name: str, parts: list[Part]) -> bool:
+    return any(file_name.startswith(f"{part.name}.") for part in parts)
+
+
+def _encode(chunks: Iterable[list[str]], folder: DataFolder, options: AlignOptions) -> Iterator[Rows]:
+    assert folder.subwords
+    index = folder.symbol_index
+    for lines in chunks:
+        pieces = folder.subwords.split_all(lines, options.workers)
+        yield Rows.of([[*map(index.__getitem__, line), END] for line in pieces])
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)

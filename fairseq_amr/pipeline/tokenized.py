@@ -1,0 +1,87 @@
+"""A parallel corpus after its first pass: tokenized into scratch files, with each line's length and key."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairseq_amr.data.indexed import Integers
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.clues import sentence_key
+from fairseq_amr.parallel import chunked, ordered_map
+from fairseq_amr.pipeline.cleaning import word_count
+from fairseq_amr.pipeline.progress import counted
+from fairseq_amr.text import moses
+from fairseq_amr.text.lines import carriage_return_hint, read_lines
+
+
+@dataclass(frozen=True)
+class Side:
+    """`moses_language` is None where the text is to stay as it is."""
+
+    path: Path
+    moses_language: str | None
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """`lengths` and `keys` are [lines, sides]."""
+
+    files: list[Path]
+    lengths: Integers
+    keys: NDArray[Any]
+
+    def lines(self, side: int, chosen: Integers) -> Iterator[str]:
+        wanted = np.zeros(len(self.lengths), dtype=bool)
+        wanted[chosen] = True
+        with self.files[side].open(encoding="utf-8", newline="\n") as file:
+            yield from (line[:-1] for line in compress(file, wanted))
+
+
+def count_pairs(paths: list[Path]) -> int:
+    counts = [sum(1 for _ in read_lines(path)) for path in paths]
+    if len(set(counts)) > 1:
+        raise UserError(
+            f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}. Each line needs its translation."
+            + "".join(map(carriage_return_hint, paths))
+        )
+    if not counts[0]:
+        raise UserError(f"{paths[0]} is empty.")
+    return counts[0]
+
+
+def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: bool, workers: int) -> Tokenized:
+    files = [Path(f"{scratch}.{number}") for number in range(len(sides))]
+    pairs = chunked(zip(*(read_lines(side.path) for side in sides), strict=True))
+    work = partial(_tokenize_chunk, [side.moses_language for side in sides], with_keys)
+    if any(side.moses_language for side in sides):
+        moses.tokenize("a", "en")  # loads sacremoses here, and not once in each worker
+    lengths, keys = [], []
+    with ExitStack() as stack:
+        outputs = [stack.enter_context(path.open("wb")) for path in files]
+        chunks = counted(pairs, f"tokenizing {sides[0].path.name}", "lines", count)
+        for texts, chunk_lengths, chunk_keys in ordered_map(work, chunks, workers):
+            for output, text in zip(outputs, texts, strict=True):
+                output.write(text)
+            lengths.append(chunk_lengths)
+            keys.append(chunk_keys)
+    return Tokenized(files, np.concatenate(lengths), np.concatenate(keys))
+
+
+def _tokenize_chunk(
+    languages: list[str | None], with_keys: bool, pairs: list[tuple[str, ...]]
+) -> tuple[list[bytes], Integers, NDArray[Any]]:
+    sides = [
+        [moses.tokenize(line, language) for line in lines] if language else lines
+        for language, lines in zip(languages, zip(*pairs, strict=True), strict=True)
+    ]
+    texts = ["".join(f"{line}\n" for line in lines).encode() for lines in sides]
+    lengths = np.array([list(map(word_count, lines)) for lines in sides], np.int32).T
+    keys = np.array([list(map(sentence_key, pair)) for pair in pairs if with_keys], np.uint64)
+    return texts, lengths, keys

@@ -1,0 +1,91 @@
+"""`fairseq-amr parse` with the real amrlib and spaCy."""
+
+import json
+import time
+
+import pytest
+import tiny_parsers
+from commands import installed, refused, run
+from corpora import blocks_of, write_lines
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.records import GraphFile, record_from_text
+from fairseq_amr.parsers import load_parser
+
+
+@pytest.fixture(scope="module")
+def amrlib_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("amrlib")
+    tiny_parsers.build_amrlib_model(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def spacy_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spacy")
+    tiny_parsers.build_spacy_model(folder)
+    return folder
+
+
+def test_amrlib_gives_one_record_a_line_whatever_happens(amrlib_model, tmp_path):
+    lines = ["cat sleeps", "gibberish", "", "dog sees cat", "dog " * 20, "dog\u2028sleeps\r", "a ::id b :::snt c"]
+    for language in ("en", "de"):
+        write_lines(tmp_path / f"train.{language}", lines)
+    summary = run(f"fairseq-amr parse --parser {amrlib_model} --input train.en --output train.amr", tmp_path).err
+    assert "line 2: the parser gave None" in summary and "line 5: longer than the parser reads" in summary
+    records = list(GraphFile.open(tmp_path / "train.amr", "amr").records())
+    assert len(records) == 7
+    assert [records[at].parse("amr").labels[-1] for at in (0, 3, 5)] == ["cat", "cat", "dog"]
+    assert records[3].parse("amr").labels[0] == "see-01"
+    prepared = run("fairseq-amr prepare -s en -t de --trainpref train", tmp_path).err
+    assert "graphs for 7 lines" in prepared and "close to its line" not in prepared
+
+
+def test_a_sentence_that_crashes_the_parser_fails_alone(amrlib_model, monkeypatch):
+    parser = load_parser(str(amrlib_model))
+    stock, poison = parser._model.parse_sents, {"cat sleeps"}
+
+    def parse_sents(sentences, **options):
+        if poison & set(sentences):
+            raise RuntimeError("out of\nmemory")
+        return stock(sentences, **options)
+
+    monkeypatch.setattr(parser._model, "parse_sents", parse_sents)
+    records = parser.records(["dog sleeps", "cat sleeps", "dog sees cat"], 1)
+    assert [cause for _, cause in records] == [None, "the parser raised RuntimeError: out of memory", None]
+    poison.add("A test.")
+    with pytest.raises(UserError, match="fails on any sentence"):
+        parser.records(["cat sleeps"], 1)
+
+
+def test_spacy_gives_one_tree_a_line(spacy_model, tmp_path):
+    lines = ["dog sees cat", "", "cat naps. dog naps", " dog\tsleeps. ", "word " * 1500, "# _"]
+    (tmp_path / "t.conllu").write_text(run(f"fairseq-amr parse --parser {spacy_model}", tmp_path, "\n".join(lines)).out)
+    found = json.loads(run("fairseq-amr inspect t.conllu --json", tmp_path).out)
+    assert (found["graphs"], found["failed"]) == (6, [2, 5])
+    first = record_from_text(blocks_of(tmp_path / "t.conllu")[0]).parse("conllu")
+    assert first.labels == ['"sees"', ":nsubj", '"dog"', ":obj", '"cat"']
+
+
+def test_shards_join_with_cat_and_a_killed_run_resumes(spacy_model, tmp_path):
+    write_lines(tmp_path / "text", [f"dog {number} sees cat" for number in range(1001)])
+    parse = f"fairseq-amr parse --parser {spacy_model} --input text --batch-size 2"
+    shards = "".join(run(f"{parse} --shard {number}/2", tmp_path).out for number in (1, 2))
+    process = installed(f"{parse} --output trees", tmp_path)
+    while not (tmp_path / "trees.progress").exists() and process.poll() is None:
+        time.sleep(0.002)
+    process.kill()
+    process.communicate()
+    assert not (tmp_path / "trees").exists()
+    # Marks the first record, to see that it is not parsed again, and leaves half a record at the end.
+    partial = tmp_path / "trees.partial"
+    partial.write_text(partial.read_text().replace("sent_id", "SENT_ID", 1) + "# text = ha")
+    assert "another input" in refused(f"{parse} --output trees --shard 1/2", tmp_path)
+    assert "Parsed 1,001 lines" in run(f"{parse} --output trees", tmp_path).err
+    assert (tmp_path / "trees").read_text() == shards.replace("sent_id", "SENT_ID", 1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["text", "trees"]
+    assert "--overwrite" in refused(f"{parse} --output trees", tmp_path)
+
+
+def test_an_unknown_parser_is_one_message(tmp_path):
+    assert "neither an amrlib model folder" in refused("fairseq-amr parse --parser nowhere", tmp_path, "a\n")
