@@ -12,6 +12,10 @@ SMALL_MODEL = (
     "--arch amr_transformer_tiny --encoder-embed-dim 32 --encoder-layers 1 --decoder-layers 1 "
     "--graph-encoder-layers 1 --graph-decoder-layers 1 --dropout 0.05 --graph-dropout 0.05"
 )
+STOCK_MODEL = (
+    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --decoder-embed-dim 32 "
+    "--encoder-ffn-embed-dim 32 --decoder-ffn-embed-dim 32"
+)
 
 
 def write_corpus(folder, seed=1, **sizes):

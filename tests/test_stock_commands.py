@@ -7,14 +7,10 @@ import shutil
 import pytest
 import torch
 from commands import refused, run, run_installed
-from corpora import OPTIMIZE, PLUGIN, PREFIXES, SMALL_MODEL, TRAIN, lines_of, write_corpus, write_lines
+from corpora import OPTIMIZE, PLUGIN, PREFIXES, SMALL_MODEL, STOCK_MODEL, TRAIN, lines_of, write_corpus, write_lines
 
 GENERATE = f"fairseq-generate bin {PLUGIN} --num-workers 0 --path"
 AMR, TEXT = "amr/checkpoint_last.pt", "text/checkpoint_last.pt"
-STOCK_MODEL = (
-    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --decoder-embed-dim 32 "
-    "--encoder-ffn-embed-dim 32 --decoder-ffn-embed-dim 32"
-)
 
 
 def logged(result, key):

@@ -27,6 +27,10 @@ def share_or_count(text: str) -> float:
     return value
 
 
+def input_file(text: str) -> Path | None:
+    return None if text == "-" else Path(text)
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr)
 

@@ -6,17 +6,18 @@ import sys
 from collections.abc import Sequence
 
 from fairseq_amr import __version__
-from fairseq_amr.cli import binarize, inspect, parse, prepare
+from fairseq_amr.cli import binarize, export, inspect, parse, prepare, score, translate
 from fairseq_amr.errors import UserError
 
-_COMMANDS = {"parse": parse, "prepare": prepare, "binarize": binarize, "inspect": inspect}
+_COMMANDS = [parse, prepare, binarize, inspect, export, translate, score]
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fairseq-amr", description="Structure-aware translation with fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

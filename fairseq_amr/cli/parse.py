@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--parser", required=True, metavar="MODEL", help="an amrlib model folder, or a spaCy pipeline's name or folder"
     )
-    parser.add_argument("--input", type=Path, metavar="FILE", help="one sentence a line (default: standard input)")
+    parser.add_argument(
+        "--input", type=flags.input_file, metavar="FILE", help="one sentence a line (default: standard input)"
+    )
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="resumes if the command is repeated (default: standard output)"
     )

@@ -30,7 +30,6 @@ def apply() -> None:
     _save_master_weights()
     _recognize_named_validation_sets()
     _quieten_libraries()
-    _print_user_errors_plainly()
 
 
 def _remove_dead_encoder_weights() -> None:
@@ -119,7 +118,7 @@ def _quieten_libraries() -> None:
         warnings.filterwarnings("ignore", message=message)
 
 
-def _print_user_errors_plainly() -> None:
+def print_user_errors_plainly() -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

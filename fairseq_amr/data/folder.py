@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fairseq_amr.data.indexed import dataset_files
-from fairseq_amr.data.manifest import Manifest, SubwordSettings
+from fairseq_amr.data.manifest import Manifest, SubwordSettings, TextSettings
 from fairseq_amr.data.staging import finish_commit
 from fairseq_amr.data.vocabulary import GraphVocabulary, SymbolIndex, fingerprint, read_dictionary
 from fairseq_amr.errors import UserError
@@ -17,8 +17,12 @@ from fairseq_amr.text.subwords import Subwords
 
 
 def dataset_fingerprint(prefix: Path) -> str:
+    return file_fingerprint(dataset_files(prefix))
+
+
+def file_fingerprint(paths: list[Path]) -> str:
     digest = hashlib.sha256()
-    for path in dataset_files(prefix):
+    for path in paths:
         with path.open("rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)
@@ -126,7 +130,8 @@ class DataFolder:
 
     @cached_property
     def codec(self) -> Codec:
-        return Codec(self.source, self.target, bool(self.manifest.text and self.manifest.text.moses), self.subwords)
+        text = self.manifest.text or TextSettings(moses=False)
+        return Codec(self.source, self.target, text.moses, text.escapes, self.subwords)
 
     @cached_property
     def vocabulary(self) -> GraphVocabulary:
@@ -136,7 +141,8 @@ class DataFolder:
             symbols = json.loads(self.symbols_path.read_text(encoding="utf-8-sig"))
         except (FileNotFoundError, ValueError):
             raise UserError(f"{self.symbols_path} is missing or damaged. {self._advice('train')}") from None
-        return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, self.subwords)
+        subwords = self.subwords if self.manifest.splits_labels else None
+        return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, subwords)
 
     def write_subwords(self, subwords: Subwords | None, manifest: Manifest) -> None:
         manifest.subwords = SubwordSettings(subwords.kind, subwords.separator) if subwords else None
@@ -144,7 +150,7 @@ class DataFolder:
             self.subwords_path.write_bytes(subwords.model)
 
     def write_vocabulary(self, vocabulary: GraphVocabulary, manifest: Manifest) -> None:
-        manifest.graph_format = vocabulary.graph_format
+        manifest.graph_format, manifest.splits_labels = vocabulary.graph_format, vocabulary.subwords is not None
         self.write_subwords(vocabulary.subwords, manifest)
         self.symbols_path.write_text(json.dumps(vocabulary.symbols, indent=0) + "\n", encoding="utf-8")
 

@@ -19,9 +19,10 @@ class SubwordSettings:
 
 @dataclass
 class TextSettings:
-    """How `prepare` turned raw text into pieces."""
+    """How raw text is tokenized. `prepare` never escapes; a model exported from other data may."""
 
     moses: bool
+    escapes: bool = False
     target_tree: bool = False
 
 
@@ -41,6 +42,7 @@ class SidecarRecord:
 @dataclass
 class Manifest:
     graph_format: str = "none"
+    splits_labels: bool = False
     subwords: SubwordSettings | None = None
     text: TextSettings | None = None
     sidecars: dict[str, SidecarRecord] = field(default_factory=dict)
@@ -54,6 +56,7 @@ class Manifest:
             check_version(stored["format_version"], path)
             return cls(
                 stored["graph_format"],
+                stored["splits_labels"],
                 stored["subwords"] and SubwordSettings(**stored["subwords"]),
                 stored["text"] and TextSettings(**stored["text"]),
                 {split: SidecarRecord(**record) for split, record in stored["sidecars"].items()},

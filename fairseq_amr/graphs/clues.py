@@ -11,7 +11,8 @@ from hashlib import blake2b
 import numpy as np
 
 from fairseq_amr.graphs.levi import LeviGraph, is_role
-from fairseq_amr.text.subwords import SPACE_MARK
+from fairseq_amr.graphs.records import Record
+from fairseq_amr.text.subwords import SPACE_MARK, decode_byte_pieces
 
 _STEM_BITS = 256
 _STEM_LENGTH = 4
@@ -24,14 +25,12 @@ _NO_STEMS = (0,) * (_STEM_BITS // 64)
 _WORD = re.compile(r"[^\W_]+")
 _BRACKET_NAME = re.compile(r"-[LR][RSC]B-", re.IGNORECASE)
 _MOSES_ESCAPE = re.compile(r"&(?:amp;)*(?:amp|apos|quot|lt|gt|#\d{2,3});")
-_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 
 
 def plain_text(line: str) -> str:
     """The line without subword marks and Moses escapes."""
     if SPACE_MARK in line:
-        line = line.replace(" ", "").replace(SPACE_MARK, " ")
-        line = _BYTE_PIECES.sub(_decode_byte_pieces, line)
+        line = decode_byte_pieces(line.replace(" ", "").replace(SPACE_MARK, " "))
     if "@@" in line:
         line = line.replace("@@ ", "")
     if "&" in line:
@@ -57,14 +56,11 @@ def sentence_key(sentence: str) -> int:
     return _hash(loose_text(sentence))
 
 
-def concept_clue(graph: LeviGraph | None, blank: bool) -> Clue:
-    """For a graph that carries no sentence."""
+def graph_clue(record: Record, graph: LeviGraph | None) -> Clue:
+    if sentence := record.sentence:
+        return sentence_clue(sentence)
     labels = graph.labels if graph else []
-    return 0, 0, blank, _bloom(label for label in labels if not is_role(label))
-
-
-def _decode_byte_pieces(found: re.Match[str]) -> str:
-    return bytes.fromhex(found[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
+    return 0, 0, record.is_blank_line, _bloom(label for label in labels if not is_role(label))
 
 
 def _hash(text: str) -> int:

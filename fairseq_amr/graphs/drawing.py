@@ -46,7 +46,8 @@ def draw_graph(graph: LeviGraph, with_subgraphs: bool = False) -> str:
             return to_svg(figure)
         side = 1.6 + 0.16 * min(len(graph.labels), _MAX_LABELLED_NODES)
         figure = Figure(figsize=(max(size[0], 2 * side), size[1] + 2 * side), layout="constrained")
-        top, bottom = figure.subfigures(2, height_ratios=[size[1], 2 * side])
+        grid = figure.add_gridspec(2, height_ratios=[size[1], 2 * side])
+        top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         _draw_nodes(top.subplots(), graph, places)
         bottom.suptitle("In each subgraph, a row's node attends to the marked columns")
         for axes, (name, allowed) in zip(bottom.subplots(2, 2).flat, subgraph_masks(graph).items(), strict=True):

@@ -7,7 +7,7 @@ WINDOW = 50
 _OFFSETS = (-3, -2, -1, 1, 2, 3)
 # Overlap is the share of a graph's concepts found in a line. These are means over a window.
 _CLEAR_LEAD = 0.1
-_STRONG_LEAD = 0.3
+_STRONG_OVERLAP = 0.5
 _GOOD_OVERLAP = 0.4
 
 
@@ -38,8 +38,8 @@ def first_shift(graph_stems: NDArray[np.uint64], line_stems: NDArray[np.uint64])
     shifted = lead < -_CLEAR_LEAD * np.sqrt(WINDOW / window)
     # Nothing nearby fits, though concepts and words are in one language: a large shift, or a shuffle.
     good_lead, good_mean = np.percentile([lead, own_mean], 90, axis=1)
-    if window == WINDOW and good_lead > _STRONG_LEAD:
-        shifted |= (lead < good_lead / 6) & (own_mean < max(0.55 * good_mean, _GOOD_OVERLAP))
+    if window == WINDOW and good_lead > 2 * _CLEAR_LEAD and good_mean > _STRONG_OVERLAP:
+        shifted |= (lead < good_lead / 6) & (own_mean < max(0.65 * good_mean, _GOOD_OVERLAP))
     if window == WINDOW and np.median(lead) < _CLEAR_LEAD / 4 and _share_a_vocabulary(graph_stems, line_stems):
         shifted |= (lead < _CLEAR_LEAD / 4) & (own_mean < _GOOD_OVERLAP)
     if not shifted.any():

@@ -1,19 +1,20 @@
 """Decides which graph belongs to which line, or refuses: a silent shift is the worst fault there is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.clues import loose_text
+from fairseq_amr.graphs.clues import CLUE, graph_clue, loose_text, sentence_clue
+from fairseq_amr.graphs.levi import GraphError, LeviGraph
 from fairseq_amr.graphs.overlap import first_shift
-from fairseq_amr.graphs.records import GraphFile
-from fairseq_amr.text.lines import carriage_return_hint, read_lines
+from fairseq_amr.graphs.records import Record, is_linearized, record_from_text
+from fairseq_amr.text.lines import carriage_return_hint
 
 Item = TypeVar("Item")
 Indices = NDArray[np.int64]
@@ -31,14 +32,19 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class Pairer:
-    """`lines` and `graphs` are arrays of clues; `failed` marks the graphs that did not parse."""
+class Listing(Generic[Item]):
+    """Lines or records: their clues, and a way to read the few that need a closer look."""
 
-    source: Path
-    lines: NDArray[Any]
-    graph_file: GraphFile
-    graphs: NDArray[Any]
-    failed: NDArray[np.bool_]
+    name: Path | str
+    read: Callable[[], Iterable[Item]]
+    clues: NDArray[Any]
+
+
+class Pairer:
+    def __init__(self, text: Listing[str], records: Listing[Record], failed: NDArray[np.bool_]) -> None:
+        self.text, self.lines = text, text.clues
+        self.records, self.graphs = records, records.clues
+        self.failed = failed
 
     def in_order(self) -> Pairing:
         all_lines, all_graphs = np.arange(len(self.lines)), np.arange(len(self.graphs))
@@ -52,7 +58,7 @@ class Pairer:
                 parting, inexact = self._first_parting(lines, graphs)
                 if parting is not None:
                     raise UserError(
-                        f"{self.graph_file.path} is out of step with {self.source}. "
+                        f"{self.records.name} is out of step with {self.text.name}. "
                         + self._describe(lines[parting], graphs[parting])
                     )
                 graph_of_line = np.full(len(self.lines), NO_GRAPH)
@@ -63,7 +69,7 @@ class Pairer:
     def by_sentence(self) -> Pairing:
         if not self.graphs["loose"].any():
             raise UserError(
-                f"--match-by-sentence needs graphs that carry their sentence, and {self.graph_file.path} "
+                f"--match-by-sentence needs graphs that carry their sentence, and {self.records.name} "
                 "has no '# ::snt', '# ::tok' or '# text' line."
             )
         graph_of_line = np.full(len(self.lines), NO_GRAPH)
@@ -76,7 +82,7 @@ class Pairer:
             graph_of_line[lines[lines_hit]] = graphs[graphs_hit]
             unused[graphs[graphs_hit]] = False
         if unused.all() and not self.lines["blank"].all():
-            raise UserError(f"No graph in {self.graph_file.path} carries a sentence of {self.source}.")
+            raise UserError(f"No graph in {self.records.name} carries a sentence of {self.text.name}.")
         return Pairing(graph_of_line)
 
     def _first_parting(self, lines: Indices, graphs: Indices) -> tuple[int | None, int]:
@@ -84,11 +90,7 @@ class Pairer:
         line_keys, graph_keys = self.lines["loose"][lines], self.graphs["loose"][graphs]
         differing = np.flatnonzero((graph_keys != 0) & (graph_keys != line_keys))
         claims_another_line = np.isin(graph_keys[differing], line_keys[differing])
-        texts = zip(
-            pick(read_lines(self.source), lines[differing]),
-            pick(self.graph_file.records(), graphs[differing]),
-            strict=True,
-        )
+        texts = zip(pick(self.text.read(), lines[differing]), pick(self.records.read(), graphs[differing]), strict=True)
         for pair, claims, (line, record) in zip(differing, claims_another_line, texts, strict=True):
             nearby = self.lines["loose"][max(0, lines[pair] - _NEARBY_LINES) : lines[pair] + _NEARBY_LINES]
             if claims or graph_keys[pair] in nearby:
@@ -101,9 +103,9 @@ class Pairer:
         return first_shift(self.graphs["stems"][graphs], self.lines["stems"][lines]), len(differing)
 
     def _describe(self, line: int, graph: int) -> str:
-        [text] = pick(read_lines(self.source), [line])
-        [record] = pick(self.graph_file.records(), [graph])
-        place = f"graph {graph + 1} ({self.graph_file.path.name}:{record.line})"
+        [text] = pick(self.text.read(), [line])
+        [record] = pick(self.records.read(), [graph])
+        place = f"graph {graph + 1}" + (f" ({Path(self.records.name).name}:{record.line})" if record.line else "")
         if record.sentence is None:
             return (
                 f"They part near line {line + 1}: from {place} on, concepts do not fit their sentences. "
@@ -116,10 +118,10 @@ class Pairer:
 
     def _count_message(self, readings: list[tuple[Indices, Indices]]) -> str:
         message = (
-            f"{self.source} has {len(self.lines):,} lines but {self.graph_file.path} has {len(self.graphs):,} graphs. "
+            f"{self.text.name} has {len(self.lines):,} lines but {self.records.name} has {len(self.graphs):,} graphs. "
         )
         if len(self.graphs) and self.failed.all():
-            return message + f"None of them parses: is it a UTF-8 {self.graph_file.notation} file?"
+            return message + "None of them parses: is it a graph file, in UTF-8?"
         partings = []
         for lines, graphs in readings:
             common = min(len(lines), len(graphs))
@@ -133,7 +135,34 @@ class Pairer:
                     "To pair what is there, pass --match-by-sentence."
                 )
         advice = self._describe(*max(partings)) if partings else "Each line needs one graph, in order."
-        return message + advice + carriage_return_hint(self.source)
+        return message + advice + carriage_return_hint(self.text.name, self.text.read())
+
+
+def parse_in_step(
+    lines: list[str], texts: list[str | None], graph_format: str
+) -> tuple[list[LeviGraph | None], dict[int, str]]:
+    """Graphs handed over one by one, checked as a file's are. Also gives the cause of each failure."""
+    if len(lines) != len(texts):
+        raise UserError(f"There are {len(lines):,} sentences but {len(texts):,} graphs.")
+    records = [record_from_text(text or "") for text in texts]
+    graphs: list[LeviGraph | None] = [None] * len(lines)
+    failures = {}
+    for index, record in enumerate(records):
+        if texts[index] is not None and lines[index].strip():
+            notation = "linearized" if graph_format == "amr" and is_linearized(record.body) else graph_format
+            try:
+                graphs[index] = record.parse(notation)
+            except GraphError as error:
+                record.refuse_other_kind(notation, "the input")
+                failures[index] = str(error)
+    line_clues = np.array([sentence_clue(line, with_stems=True) for line in lines], CLUE)
+    graph_clues = np.array(list(map(graph_clue, records, graphs)), CLUE)
+    text, listed = (
+        Listing("the sentences", lines.copy, line_clues),
+        Listing("The list of graphs", records.copy, graph_clues),
+    )
+    Pairer(text, listed, np.array([graph is None for graph in graphs])).in_order()
+    return graphs, failures
 
 
 def pick(items: Iterable[Item], positions: Iterable[int]) -> Iterator[Item]:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.amr import parse_linearized, parse_penman
 from fairseq_amr.graphs.dependencies import parse_conllu
 from fairseq_amr.graphs.levi import GraphError, LeviGraph
@@ -31,6 +33,7 @@ _SENTENCE_KEYS = [
 _NEXT_KEY = re.compile(r"\s::(?:id|tok|snt|date|annotator|preferred|alignments|save-date|file)(?:\s|$)")
 _NAMES_A_SENTENCE = re.compile(r"::(?:snt|tok|id)(?:\s|$)|^#\s*(?:text|sent_id)\s*=", re.MULTILINE)
 _STRING = re.compile(r'"[^"\n]*"')
+_VARIABLE = re.compile(r"\(\s*\w+\s*/")
 _BACKOFF = re.compile(r"::status\s+\S*BACKOFF")
 
 
@@ -62,6 +65,13 @@ class Record(NamedTuple):
             raise GraphError("the parser gave its BACKOFF graph")
         return PARSERS[notation](self.body)
 
+    def refuse_other_kind(self, notation: str, origin: object) -> None:
+        """A good graph of the wrong kind is a mistake in the command, and not a failed parse."""
+        wanted, other = ("conllu", "amr") if notation == "conllu" else ("amr", "conllu")
+        with suppress(GraphError):
+            self.parse(other)
+            raise UserError(f"Expected {wanted} graphs, but found {other} graphs in {origin}.")
+
 
 @dataclass(frozen=True)
 class GraphFile:
@@ -91,7 +101,13 @@ def record_from_text(text: str) -> Record:
     """A single record, as a caller hands it over."""
     lines = [line.strip() for line in text.removeprefix("\ufeff").split("\n")]
     comments = [line for line in lines if line.startswith("#")]
-    return Record(1, "\n".join(comments), "\n".join(line for line in lines if line and line[0] != "#"))
+    return Record(0, "\n".join(comments), "\n".join(line for line in lines if line and line[0] != "#"))
+
+
+def is_linearized(line: str) -> bool:
+    return (
+        " :" in line and " / " not in line and "\t" not in line and line[0] not in " :)" and not _VARIABLE.match(line)
+    )
 
 
 def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
@@ -103,7 +119,7 @@ def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
         if line.startswith("#"):
             previous = "blank" if _IDENTIFYING_KEY.match(line) else previous
             continue
-        linearized = " :" in line and "/" not in line and line[0] not in " \t:)"
+        linearized = is_linearized(line)
         with_variables += "/" in line and "(" in line
         without_variables += linearized
         if linearized or line.lstrip().startswith("(") or line == "None":

@@ -61,6 +61,7 @@ class AmrDecoder(PackedDecoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
         super().__init__(task.target_dictionary, table, config.max_target_positions)
         shapes = Shapes.of(config)
+        self.heads = config.encoder_attention_heads
         self.positions = Positions(config.max_target_positions, table.embedding_dim)
         stacks = {"text": shapes.text_decoder, "graph": shapes.graph_decoder}
         self.stacks: Any = nn.ModuleDict(
@@ -97,7 +98,7 @@ class AmrDecoder(PackedDecoder):
 class AmrStepper:
     def __init__(self, decoder: AmrDecoder, encoded: Encoded, beams: int) -> None:
         self._decoder = decoder
-        self._state = DecodingState(len(encoded.real_source), beams, like=decoder.embed_tokens.weight)
+        self._state = DecodingState(len(encoded.real_source), beams, decoder.heads, like=decoder.embed_tokens.weight)
         self._attentions = {
             name: stack.stepwise(self._state, encoded.memories[name]) for name, stack in decoder.stacks.items()
         }

@@ -1,5 +1,6 @@
 """One decoder stack, run on whole targets or a step at a time."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -37,11 +38,10 @@ class DecoderStack(nn.Module):
         return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
 
     def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
-        cached = state.memory(self._project(memory), memory, self.shape.heads)
+        cached = state.memory(self._project(memory), memory)
         return [
-            (state.history(self.shape.heads, self.shape.width).attend, partial(cached.attend, layer))
-            for layer in range(len(self.layers))
+            (state.history(self.shape.width).attend, partial(cached.attend, layer)) for layer in range(len(self.layers))
         ]
 
-    def _project(self, memory: Packed) -> list[Tensor]:
-        return [layer.memory_attention.key_value(memory.values) for layer in self.layers]
+    def _project(self, memory: Packed) -> Iterator[Tensor]:
+        return (layer.memory_attention.key_value(memory.values) for layer in self.layers)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from fairseq_amr.data.indexed import Integers
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.clues import CLUE, sentence_clue
-from fairseq_amr.graphs.pairing import NO_GRAPH, Pairer
+from fairseq_amr.graphs.pairing import NO_GRAPH, Listing, Pairer
 from fairseq_amr.graphs.records import GraphFile
 from fairseq_amr.parallel import chunked, ordered_map
 from fairseq_amr.pipeline.scan import ScannedGraphs, scan_graphs
@@ -71,9 +72,16 @@ class AlignedGraphs:
 
 def align_graphs(source: Path, file: GraphFile, store: Path, options: AlignOptions) -> AlignedGraphs:
     scanned = scan_graphs(file, store, options.workers)
+    if scanned.failed.all():
+        for record in islice(file.records(), 10):
+            record.refuse_other_kind(file.notation, file.path)
     clues_of = partial(_line_clues, not scanned.clues["loose"].all())
     lines = np.concatenate([np.empty(0, CLUE), *ordered_map(clues_of, chunked(read_lines(source)), options.workers)])
-    pairer = Pairer(source, lines, file, scanned.clues, scanned.failed)
+    pairer = Pairer(
+        Listing(source, partial(read_lines, source), lines),
+        Listing(file.path, file.records, scanned.clues),
+        scanned.failed,
+    )
     pairing = pairer.by_sentence() if options.match_by_sentence else pairer.in_order()
     lacks_graph = np.append(scanned.failed, True)[pairing.graph_of_line]
     failed_lines = np.flatnonzero(lacks_graph & ~lines["blank"])

@@ -135,7 +135,7 @@ class Preparation:
         ]
         counts = list(map(count_pairs, paths))
         graphs = [
-            file and align_graphs(texts[0], file, scratch / f"{split.name}.graphs", self.options)
+            align_graphs(texts[0], file, scratch / f"{split.name}.graphs", self.options) if file else None
             for split, texts, file in zip(splits, paths, files, strict=True)
         ]
         corpora = []

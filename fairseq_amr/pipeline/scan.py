@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fairseq_amr.data.indexed import Integers, RowReader, Rows, RowWriter, blocks, ranges
 from fairseq_amr.data.vocabulary import PLACEHOLDER_GRAPH, GraphVocabulary, graph_row
-from fairseq_amr.graphs.clues import CLUE, concept_clue, sentence_clue
+from fairseq_amr.graphs.clues import CLUE, graph_clue
 from fairseq_amr.graphs.levi import GraphError
 from fairseq_amr.graphs.records import GraphFile, Record
 from fairseq_amr.parallel import chunked, ordered_map
@@ -108,8 +108,7 @@ def _scan_chunk(notation: str, records: list[tuple[Any, ...]]) -> _Chunk:
             graph = record.parse(notation)
         except GraphError as error:
             graph, failures[index] = None, Failure(record.line, str(error))
-        sentence = record.sentence
         rows.append(graph_row(graph or PLACEHOLDER_GRAPH, numbering.__getitem__))
-        clues.append(sentence_clue(sentence) if sentence else concept_clue(graph, record.is_blank_line))
+        clues.append(graph_clue(record, graph))
         nodes.append(len(graph.labels) if graph else 0)
     return _Chunk(Rows.of(rows), list(numbering), np.array(clues, CLUE), np.array(nodes, np.int32), failures)

@@ -13,6 +13,8 @@ from fairseq_amr.models.base import PackedModel, Stepper
 from fairseq_amr.search.rules import Rule
 
 Hypothesis = dict[str, Any]
+# A hypothesis's tokens and running scores before its end, and its score with the end.
+Ended = tuple[NDArray[np.int64], NDArray[np.float32], np.float32]
 
 _BLOCK = 64
 
@@ -32,13 +34,23 @@ class BeamSearch:
         self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], max_length: int
     ) -> list[list[Hypothesis]]:
         """Each sentence's hypotheses, best first. `rules` must end every sentence by `max_length`."""
+        # Outside inference mode, since fairseq changes the results in place.
+        found = [
+            [self._hypothesis(*ended) for ended in each] for each in self._search(models, net_input, rules, max_length)
+        ]
+        return [sorted(each, key=lambda hypothesis: -float(hypothesis["score"])) for each in found]
+
+    @torch.inference_mode()
+    def _search(
+        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], max_length: int
+    ) -> list[list[Ended]]:
         source = net_input["src_tokens"]
         beams, device = self.beams, source.device
         steppers = [m.decoder.start(m.encoder(source, graphs=net_input.get("graphs")), beams) for m in models]
         for rule in rules:
             rule.reorder(torch.arange(len(source), device=device).repeat_interleave(beams))
         followers: list[Stepper | Rule] = [*steppers, *rules]
-        finished: list[list[Hypothesis]] = [[] for _ in source]
+        finished: list[list[Ended]] = [[] for _ in source]
         sentences = np.arange(len(source))
         room = np.full(len(source), beams)
         tokens = np.full((len(source) * beams, 1), self.eos)
@@ -58,7 +70,7 @@ class BeamSearch:
                 if room[slot]:
                     room[slot] -= 1
                     row = parents[slot, rank]
-                    finished[sentences[slot]].append(self._hypothesis(tokens[row], totals[row], scores[slot, rank]))
+                    finished[sentences[slot]].append((tokens[row].copy(), totals[row].copy(), scores[slot, rank]))
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
             alive = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0] > -np.inf
             kept = _fill_holes(alive & (room > 0))
@@ -73,7 +85,7 @@ class BeamSearch:
             order = torch.from_numpy(rows).to(device)
             for follower in followers:
                 follower.reorder(order)
-        return [sorted(found, key=lambda hypothesis: -float(hypothesis["score"])) for found in finished]
+        return finished
 
     def _log_probs(self, logits: list[Tensor], step: int) -> Tensor:
         if self.temperature != 1:

@@ -17,6 +17,9 @@ from fairseq_amr.search.rules import LengthLimit, Rule
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_MAX_LEN_A = 2.0
+DEFAULT_MAX_LEN_B = 200
+
 # A batch is decoded in parts when that saves this many padded graph nodes in the decoder's memory.
 _PART_COST = 10_000
 
@@ -24,7 +27,9 @@ _PART_COST = 10_000
 class Generator(SequenceGenerator):
     model: EnsembleModel
 
-    def __init__(self, models: Any, tgt_dict: Any, precision: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, models: Any, tgt_dict: Any, precision: str | None = None, reports_cuts: bool = True, **options: Any
+    ) -> None:
         super().__init__(models, tgt_dict, **options)
         self._sources = list(self.model.models)
         # fairseq-generate --fp16 has cast the weights already. Validation decodes as a checkpoint would.
@@ -33,7 +38,10 @@ class Generator(SequenceGenerator):
         self._all_ours = all(isinstance(model, PackedModel) for model in self._sources)
         if precision not in (None, "fp32") and not self._all_ours:
             raise UserError(f"--precision {precision} works with this plugin's models only.")
-        self.reports_cuts = True
+        self.reports_cuts = reports_cuts
+        for model in self._sources:
+            if model._is_generation_fast:  # not training, so this is part of loading
+                self._decoding_copy(model)
 
     def _generate(
         self,

@@ -2,11 +2,13 @@
 
 import argparse
 import itertools
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sacrebleu
 from fairseq import utils
 from fairseq.data import ConcatDataset, Dictionary
 from fairseq.tasks import register_task
@@ -21,7 +23,12 @@ from fairseq_amr.search.generator import AligningGenerator, Generator
 from fairseq_amr.tasks.arguments import TASK, fill_length_limit
 from fairseq_amr.tasks.config import AmrTranslationConfig
 from fairseq_amr.tasks.identity import STATE_KEY, check_identity, identity_of
+from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
+from fairseq_amr.tasks.text import FolderSubwords, FolderTokenizer, WithReferences, pieces_of
 from fairseq_amr.tasks.tuning import fuse_adam, keep_freed_memory
+from fairseq_amr.text.lines import read_lines
+
+logger = logging.getLogger(__name__)
 
 
 @register_task(TASK, dataclass=AmrTranslationConfig)
@@ -37,6 +44,8 @@ class AmrTranslationTask(TranslationTask):
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
         self._models_use_graphs: list[bool] = []
         self._dropped = np.empty(0, dtype=bool)
+        self._typed_graphs: list[Any] = []
+        self._interactive: InteractiveGraphs | None = None
 
     @classmethod
     def setup_task(cls, cfg: AmrTranslationConfig, **kwargs: Any) -> "AmrTranslationTask":
@@ -89,14 +98,15 @@ class AmrTranslationTask(TranslationTask):
             control = self.cfg.graph_control or (task_cfg or {}).get("graph_control") or "none"
             order = controlled_order(str(control), len(text), split)
             self.datasets[split] = GraphPairDataset(text, self._graphs(folder, split, combine), order)
+        if self.cfg.eval_bleu and folder.manifest.text and split != self.cfg.train_subset:
+            paths = [folder.raw(name, folder.target) for name in _joined_splits(folder, split, combine)]
+            if all(path.exists() for path in paths):
+                references = [list(read_lines(path)) for path in paths]
+                references[0] *= self.cfg.upsample_primary if len(paths) > 1 else 1
+                self.datasets[split] = WithReferences(self.datasets[split], list(itertools.chain(*references)))
 
     def _graphs(self, folder: DataFolder, split: str, combine: bool) -> Any:
-        """The sidecars of `split`, `split1` and so on, joined as fairseq joins their text."""
-        sidecars = [Sidecar(folder, split, self.graph_vocabulary)]
-        for number in itertools.count(1):
-            if not combine or not folder.has_text(f"{split}{number}", folder.source):
-                break
-            sidecars.append(Sidecar(folder, f"{split}{number}", self.graph_vocabulary))
+        sidecars = [Sidecar(folder, name, self.graph_vocabulary) for name in _joined_splits(folder, split, combine)]
         if len(sidecars) == 1:
             return sidecars[0]
         return ConcatDataset(sidecars, [self.cfg.upsample_primary] + [1] * (len(sidecars) - 1))
@@ -130,3 +140,48 @@ class AmrTranslationTask(TranslationTask):
             if alignment := getattr(args, "print_alignment", None):
                 seq_gen_cls, options["print_alignment"] = AligningGenerator, alignment
         return super().build_generator(models, args, seq_gen_cls, options, **kwargs)
+
+    def build_tokenizer(self, args: Any) -> Any:
+        folder = self.folders[0]
+        return FolderTokenizer(folder.codec) if args is None and folder.manifest.text else super().build_tokenizer(args)
+
+    def build_bpe(self, args: Any) -> Any:
+        folder = self.folders[0]
+        if args is None and folder.manifest.text:
+            return FolderSubwords(folder.codec, joined_already=self.cfg.post_process is not None)
+        return super().build_bpe(args)
+
+    def _inference_with_bleu(self, generator: Any, sample: dict[str, Any], model: Any) -> Any:
+        if "references" not in sample:
+            return super()._inference_with_bleu(generator, sample, model)
+        codec, found = self.folders[0].codec, self.inference_step(generator, [model], sample)
+        outputs = [codec.decode(pieces_of(hypotheses[0]["tokens"], self.tgt_dict)) for hypotheses in found]
+        if self.cfg.eval_bleu_print_samples:
+            logger.info("example hypothesis: %s\nexample reference: %s", outputs[0], sample["references"][0])
+        tokenizer = "none" if self.cfg.eval_tokenized_bleu else "zh" if codec.target == "zh" else "13a"
+        return sacrebleu.corpus_bleu(outputs, [sample["references"]], tokenize=tokenizer, force=True)
+
+    def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
+        if self.uses_graphs:
+            self._typed_graphs = graphs_after_tabs(lines, self.graph_vocabulary)
+        return super().get_interactive_tokens_and_lengths([line.partition("\t")[0] for line in lines], encode_fn)
+
+    def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Any:
+        text = super().build_dataset_for_inference(src_tokens, src_lengths, constraints)
+        if not self.uses_graphs:
+            return text
+        if constraints is not None:
+            raise UserError("--constraints and graphs both follow a tab, so they cannot be used together.")
+        self._interactive = InteractiveGraphs(text, self._typed_graphs)
+        return self._interactive
+
+    def inference_step(self, generator: Any, models: list[Any], sample: dict[str, Any], **kwargs: Any) -> Any:
+        if self._interactive is not None and "graphs" not in sample["net_input"]:
+            sample = self._interactive.with_graphs(sample)
+        return super().inference_step(generator, models, sample, **kwargs)
+
+
+def _joined_splits(folder: DataFolder, split: str, combine: bool) -> list[str]:
+    """`split`, and with `combine` also `split1` and so on, as fairseq joins their text."""
+    numbered = (f"{split}{number}" for number in itertools.count(1))
+    return [split, *itertools.takewhile(lambda name: combine and folder.has_text(name, folder.source), numbered)]

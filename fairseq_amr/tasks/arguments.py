@@ -9,7 +9,9 @@ from typing import Any
 from fairseq import options, utils
 
 from fairseq_amr.compat.hook import is_this_plugin
+from fairseq_amr.compat.mends import print_user_errors_plainly
 from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B
 
 TASK = "amr_translation"
 
@@ -17,8 +19,8 @@ TASK = "amr_translation"
 def fill_length_limit(args: argparse.Namespace) -> None:
     """With neither flag given, the limit is twice the source plus fairseq's fixed 200."""
     scale, offset = vars(args).get("max_len_a"), vars(args).get("max_len_b")
-    args.max_len_a = scale if scale is not None else 2.0 if offset is None else 0.0
-    args.max_len_b = offset if offset is not None else 200
+    args.max_len_a = scale if scale is not None else DEFAULT_MAX_LEN_A if offset is None else 0.0
+    args.max_len_b = offset if offset is not None else DEFAULT_MAX_LEN_B
 
 
 def adjust_fairseq_commands() -> None:
@@ -34,6 +36,8 @@ def adjust_fairseq_commands() -> None:
     ) -> Any:
         given = _given_flags(input_args)
         ours = is_this_plugin(given.user_dir)
+        if ours:
+            print_user_errors_plainly()
         if ours and parser.get_default("task") in (None, "translation"):
             parser.set_defaults(task=TASK)
         result = stock(parser, input_args, parse_known, suppress_defaults, modify_parser)

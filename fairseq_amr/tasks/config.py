@@ -23,4 +23,5 @@ class AmrTranslationConfig(TranslationConfig):
     graph_control: Optional[GraphControl] = flag(  # noqa: UP045
         None, "give sentences other sentences' graphs, or none (default: as the checkpoint was trained)"
     )
+    post_process: Optional[str] = II("common_eval.post_process")  # noqa: UP045
     seed: int = II("common.seed")

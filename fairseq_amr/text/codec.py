@@ -11,14 +11,17 @@ class Codec:
     source: str
     target: str
     uses_moses: bool
+    escapes: bool
     subwords: Subwords | None
 
     def tokenize(self, line: str) -> str:
-        return moses.tokenize(line, self.source) if self.uses_moses else line
+        line = moses.tokenize(line, self.source) if self.uses_moses else line
+        return moses.escape(line) if self.escapes else line
 
     def detokenize(self, line: str) -> str:
         # A model can spell a line feed in bytes, and one translation must stay one line.
         line = line.replace("\n", " ")
+        line = moses.unescape(line) if self.escapes else line
         return moses.detokenize(line, self.target) if self.uses_moses else line
 
     def split(self, tokenized: str) -> list[str]:

@@ -4,7 +4,7 @@ import gzip
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -65,12 +65,12 @@ def read_lines(path: Path | None) -> Iterator[str]:
         yield line.rstrip("\r\n")
 
 
-def carriage_return_hint(path: Path) -> str:
+def carriage_return_hint(path: Path | str, lines: Iterable[str] | None = None) -> str:
     """A likely cause of line counts that disagree, as a sentence to append, or nothing."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(Path(path)) if lines is None else lines, 1):
         if "\r" in line:
             return (
-                f" Line {number} of {path} holds a bare carriage return, which fairseq-preprocess and some "
+                f" Line {number} of {path} holds a bare carriage return, which some "
                 "editors take for a line end. Replace it with a space or a line feed, whichever was meant."
             )
     return ""

@@ -1,4 +1,4 @@
-"""Moses tokenization that moves spaces and nothing else: no escapes, and no character lost."""
+"""Moses tokenization that moves spaces and nothing else. Escapes are a separate step."""
 
 import re
 from functools import cache
@@ -21,6 +21,14 @@ def tokenize(line: str, language: str) -> str:
 
 def detokenize(line: str, language: str) -> str:
     return _respaced(line, _detokenizer(language).detokenize(line.split(), unescape=False))
+
+
+def escape(line: str) -> str:
+    return _tokenizer("en").escape_xml(line)
+
+
+def unescape(line: str) -> str:
+    return _detokenizer("en").unescape_xml(line)
 
 
 def _respaced(original: str, result: str) -> str:

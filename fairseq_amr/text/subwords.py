@@ -1,6 +1,7 @@
 """Subword models: the two kinds that fairseq's --bpe flags name."""
 
 import io
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,12 @@ SUBWORD_NMT = "subword_nmt"
 SPACE_MARK = "▁"
 # SentencePiece reads its own space mark as a space, so text that holds one carries this noncharacter.
 _LITERAL_SPACE_MARK = "\ufdd0"
+_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+
+
+def decode_byte_pieces(text: str) -> str:
+    """SentencePiece spells a character that it lacks in pieces such as `<0xC3>`."""
+    return _BYTE_PIECES.sub(lambda found: bytes.fromhex(re.sub("<0x|>", "", found[0])).decode(errors="replace"), text)
 
 
 def _protected(text: str) -> str:

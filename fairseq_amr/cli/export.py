@@ -1,0 +1,35 @@
+"""Average checkpoints into a self-contained model folder."""
+
+import argparse
+from pathlib import Path
+
+from fairseq_amr.cli import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "checkpoints", type=Path, nargs="+", metavar="CHECKPOINT", help="files, or one folder (default: its best one)"
+    )
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the data folder they were trained on")
+    parser.add_argument("--output", type=Path, required=True, metavar="MODEL")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--last", type=flags.positive, metavar="N", help="average a folder's last N checkpoints")
+    which.add_argument("--best", type=flags.positive, metavar="N", help="average its N best on validation")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in MODEL")
+    flags.add_languages(parser)
+    flags.add_subwords(parser, "how the text was split, if the data folder does not record it")
+    parser.add_argument("--tokenizer", choices=["moses"], help="how the text was tokenized, likewise")
+    parser.add_argument("--moses-no-escape", action="store_true", help="the text has no escapes such as &apos;")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.data.folder import DataFolder
+    from fairseq_amr.data.manifest import TextSettings
+    from fairseq_amr.pipeline.checkpoints import choose_checkpoints
+    from fairseq_amr.pipeline.export import export_model
+
+    data = DataFolder.open(args.data, args.source_lang, args.target_lang)
+    checkpoints = choose_checkpoints(args.checkpoints, args.last, args.best)
+    text = TextSettings(moses=True, escapes=not args.moses_no_escape) if args.tokenizer else None
+    export_model(checkpoints, data, args.output, args.overwrite, flags.subwords_from(args), text)
+    flags.note(f"Wrote {args.output} from {', '.join(checkpoint.path.name for checkpoint in checkpoints)}")

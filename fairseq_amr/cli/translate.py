@@ -1,0 +1,83 @@
+"""Translate raw text with an exported model: one line out for each line in."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairseq_amr.cli import flags
+from fairseq_amr.errors import UserError
+
+if TYPE_CHECKING:
+    from fairseq_amr.pipeline.translator import Result, Translator
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a folder from `fairseq-amr export`")
+    parser.add_argument("--input", type=flags.input_file, metavar="FILE", help="default: standard input")
+    graphs = parser.add_mutually_exclusive_group()
+    graphs.add_argument("--graphs", type=Path, metavar="FILE", help="the input's graphs")
+    graphs.add_argument("--parser", metavar="MODEL", help="parse the input, as `fairseq-amr parse` does")
+    graphs.add_argument("--no-graphs", action="store_true", help="give every sentence the placeholder")
+    parser.add_argument("--beam", type=flags.positive, metavar="N", help="default: 5")
+    parser.add_argument("--nbest", type=flags.positive, metavar="N", help="print line number, score and text, N times")
+    parser.add_argument("--lenpen", type=float, metavar="X", help="above 1 favours longer output (default: 1)")
+    parser.add_argument("--max-len-a", type=float, metavar="A", help="output limit: A * source + B pieces (default: 2)")
+    parser.add_argument("--max-len-b", type=int, metavar="B", help="default: 200, with A = 0 if only B is given")
+    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16", "int8"], default="fp32")
+    parser.add_argument("--cpu", action="store_true", help="do not use a GPU")
+    parser.add_argument("--max-tokens", type=flags.positive, metavar="N", help="source pieces a batch (default: 4096)")
+    parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="sentences a batch (default: 256)")
+    parser.add_argument(
+        "--buffer-size", type=flags.positive, metavar="N", help="lines read at once (default: 5000, or 1 when typing)"
+    )
+    flags.add_alignment(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.pipeline.progress import progress_bar
+    from fairseq_amr.pipeline.translator import SearchOptions, Translator
+    from fairseq_amr.tasks.arguments import fill_length_limit
+    from fairseq_amr.tasks.tuning import keep_freed_memory
+
+    keep_freed_memory()
+    fill_length_limit(args)
+    given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
+    options = SearchOptions(**{name: value for name, value in given.items() if value is not None})
+    translator = Translator.load(args.model, args.precision, "cpu" if args.cpu else None)
+    number = 0
+    with progress_bar("translating", "lines") as bar:
+        for lines, graphs in _windows(translator, args):
+            for result in translator.search_encoded(lines, graphs, options, bar.update):
+                number += 1
+                if result.problem:
+                    bar.write(f"Line {number} {result.problem}.", file=sys.stderr)
+                sys.stdout.buffer.write(_formatted(result, number, args).encode())
+            sys.stdout.flush()
+    flags.note(f"Translated {number:,} lines.")
+
+
+def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any]:
+    from fairseq_amr.parsers import load_parser
+    from fairseq_amr.pipeline import translate
+
+    size = args.buffer_size or (1 if args.input is None and sys.stdin.isatty() else 5000)
+    if translator.graph_format == "none" and (args.graphs or args.parser):
+        flags.note("This model reads text alone, so the graphs are not used.")
+    if translator.graph_format == "none" or args.no_graphs:
+        return translate.without_graphs(args.input, size)
+    if args.graphs:
+        return translate.with_graph_file(
+            translator, args.input, args.graphs, flags.alignment_from(args), size, flags.note
+        )
+    if args.parser:
+        return translate.with_parser(translator, args.input, load_parser(args.parser), size, flags.note)
+    raise UserError(f"This model reads {translator.graph_format} graphs. Pass --graphs, --parser or --no-graphs.")
+
+
+def _formatted(result: "Result", number: int, args: argparse.Namespace) -> str:
+    if (args.nbest or 1) == 1:
+        return f"{result.text}\n"
+    return "".join(f"{number}\t{each.score:.4f}\t{each.text}\n" for each in result.translations) or f"{number}\t\t\n"

@@ -1,0 +1,170 @@
+"""Raw sentences and graphs in, translations out."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import penman
+import torch
+
+from fairseq_amr.data.batch import GraphBatch
+from fairseq_amr.data.indexed import Integers
+from fairseq_amr.data.vocabulary import END
+from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.pairing import parse_in_step
+from fairseq_amr.modules.frozen import DTYPES
+from fairseq_amr.pipeline.model_folder import ModelFolder
+from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B, Generator
+from fairseq_amr.tasks.text import pieces_of
+
+from fairseq.data import data_utils  # isort: skip
+
+Graph = str | penman.Graph | None
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """`max_tokens` and `batch_size` bound a batch. An output has at most `max_len_a * source + max_len_b` pieces."""
+
+    beam: int = 5
+    nbest: int = 1
+    lenpen: float = 1.0
+    max_len_a: float = DEFAULT_MAX_LEN_A
+    max_len_b: int = DEFAULT_MAX_LEN_B
+    max_tokens: int = 4096
+    batch_size: int = 256
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`score` is the mean natural log-probability of a piece, under the length penalty."""
+
+    text: str
+    score: float
+    pieces: list[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Best first. A blank sentence has no translation, nor has one that is too long, which `problem` then says."""
+
+    translations: list[Translation]
+    problem: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.translations[0].text if self.translations else ""
+
+
+class Translator:
+    def __init__(self, folder: ModelFolder, model: Any, precision: str) -> None:
+        self.folder = folder
+        self._model = model
+        self._precision = precision
+
+    @classmethod
+    def load(cls, path: str | Path, precision: str = "fp32", device: str | None = None) -> "Translator":
+        """`path` is a folder from `fairseq-amr export`. The default device is a GPU if there is one."""
+        if precision not in DTYPES:
+            raise UserError(f"The precision is one of {', '.join(DTYPES)}, not '{precision}'.")
+        folder = ModelFolder.open(Path(path))
+        return cls(folder, folder.load().to(device or ("cuda" if torch.cuda.is_available() else "cpu")), precision)
+
+    @property
+    def graph_format(self) -> str:
+        """`amr`, `conllu`, or `none` for a model that reads text alone."""
+        return self.folder.data.manifest.graph_format
+
+    def translate(self, sentences: Iterable[str], graphs: Iterable[Graph] | None = None, **options: Any) -> list[str]:
+        """One translation for each sentence. A graph of None is waived. `options` are those of `SearchOptions`."""
+        return [result.text for result in self.search(sentences, graphs, **options)]
+
+    def search(self, sentences: Iterable[str], graphs: Iterable[Graph] | None = None, **options: Any) -> list[Result]:
+        """As `translate`, with scores and `nbest` translations."""
+        if isinstance(sentences, str) or isinstance(graphs, str | penman.Graph):
+            raise TypeError("Sentences and graphs come in lists, also when there is only one.")
+        lines = list(sentences)
+        rows = None
+        if self.graph_format != "none":
+            if graphs is None:
+                raise UserError(f"This model reads {self.graph_format} graphs. Pass one, or None, for each sentence.")
+            texts = [penman.encode(graph) if isinstance(graph, penman.Graph) else graph for graph in graphs]
+            rows, failures = self.encode_graphs(lines, texts)
+            _warn(f"Graph {index + 1} failed, and was left out: {cause}" for index, cause in failures.items())
+        results = self.search_encoded(lines, rows, SearchOptions(**options))
+        _warn(f"Sentence {number} {result.problem}" for number, result in enumerate(results, 1) if result.problem)
+        return results
+
+    def encode_graphs(self, lines: list[str], texts: list[str | None]) -> tuple[list[Integers], dict[int, str]]:
+        graphs, failures = parse_in_step(lines, texts, self.graph_format)
+        return [np.array(self.folder.graph_vocabulary.encode(graph)) for graph in graphs], failures
+
+    def search_encoded(
+        self,
+        lines: list[str],
+        rows: Sequence[Integers] | None,
+        options: SearchOptions,
+        advance: Callable[[int], object] = int,
+    ) -> list[Result]:
+        """`rows` are graphs as sidecars hold them. Without them, every sentence gets the placeholder."""
+        if not 1 <= options.nbest <= options.beam:
+            raise UserError(f"nbest ({options.nbest}) must be between 1 and the beam size ({options.beam}).")
+        data, limit = self.folder.data, self._model.max_positions()[0]
+        graphs = None
+        if self.graph_format != "none":
+            if rows is None or self.folder.graph_control == "empty":
+                rows = [np.array(data.vocabulary.encode(None))] * len(lines)
+            graphs = GraphBatch(list(rows))
+        results, sources = [Result([])] * len(lines), {}
+        for index, line in enumerate(lines):
+            tokens = [*map(data.symbol_index.__getitem__, data.codec.encode(line.replace("\n", " "))), END]
+            if len(tokens) > limit:
+                results[index] = Result(
+                    [], f"is not translated: it has {len(tokens):,} pieces, and the model takes {limit:,}"
+                )
+            elif line.strip():
+                sources[index] = torch.tensor(tokens)
+        generator = self._generator(options)
+        for batch in _batches({index: len(tokens) for index, tokens in sources.items()}, options):
+            source = data_utils.collate_tokens([sources[index] for index in batch], generator.pad, left_pad=True)
+            inputs = {"src_tokens": source.to(next(self._model.parameters()).device)}
+            if graphs:
+                inputs["graphs"] = graphs.select(batch)
+            for index, found in zip(batch, generator.generate([self._model], {"net_input": inputs}), strict=True):
+                problem = "reached the output length limit, and may be cut short" if found[0]["cut"] else None
+                results[index] = Result(list(map(self._translation, found[: options.nbest])), problem)
+            advance(len(batch))
+        return results
+
+    def _generator(self, options: SearchOptions) -> Generator:
+        return Generator(
+            [self._model],
+            self.folder.target_dictionary,
+            precision=self._precision,
+            reports_cuts=False,
+            beam_size=options.beam,
+            len_penalty=options.lenpen,
+            max_len_a=options.max_len_a,
+            max_len_b=options.max_len_b,
+        )
+
+    def _translation(self, hypothesis: dict[str, Any]) -> Translation:
+        pieces = pieces_of(hypothesis["tokens"], self.folder.target_dictionary)
+        return Translation(self.folder.data.codec.decode(pieces), float(hypothesis["score"]), pieces)
+
+
+def _batches(lengths: dict[int, int], options: SearchOptions) -> list[list[int]]:
+    batches: list[list[int]] = []
+    for index in sorted(lengths, key=lengths.__getitem__):
+        if not batches or len(batches[-1]) >= min(options.batch_size, options.max_tokens // lengths[index]):
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=4)

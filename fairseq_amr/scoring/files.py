@@ -1,0 +1,42 @@
+"""Systems' output, as plain text or as fairseq-generate prints it."""
+
+import re
+from pathlib import Path
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.text.lines import carriage_return_hint, read_lines, require_file
+
+_GENERATED = re.compile(r"([HD])-(\d+)\t\S+(?:\t(.*))?", re.DOTALL)
+
+
+def read_sentences(path: Path) -> list[str]:
+    lines = list(read_lines(require_file(path)))
+    if not lines:
+        raise UserError(f"{path} is empty.")
+    return lines
+
+
+def read_translations(path: Path) -> list[str]:
+    lines = read_sentences(path)
+    best: dict[str, dict[int, str]] = {"H": {}, "D": {}}
+    for found in filter(None, map(_GENERATED.fullmatch, lines)):
+        best[found[1]].setdefault(int(found[2]), found[3] or "")
+    # D lines are H lines detokenized.
+    by_id = best["D"] or best["H"]
+    if not by_id:
+        return lines
+    missing = next((number for number in range(len(by_id)) if number not in by_id), None)
+    if missing is not None:
+        raise UserError(f"{path} is fairseq-generate output without sentence {missing}. Is a shard missing?")
+    return [by_id[number] for number in range(len(by_id))]
+
+
+def require_same_length(files: list[tuple[Path, list[str]]]) -> None:
+    first, expected = files[0]
+    for path, lines in files[1:]:
+        if len(lines) != len(expected):
+            raise UserError(
+                f"{path} has {len(lines):,} sentences but {first} has {len(expected):,}."
+                + carriage_return_hint(path)
+                + carriage_return_hint(first)
+            )

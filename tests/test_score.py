@@ -1,0 +1,112 @@
+import json
+import os
+import random
+import shlex
+from html.parser import HTMLParser
+
+import pytest
+from commands import refused, run, run_installed
+from corpora import lines_of, write_corpus, write_lines
+from sacrebleu.metrics import BLEU, CHRF, TER
+
+HOSTILE = r"<img src=x onerror=alert(1)> $\alpha_{1}$ & 100% |x| \input{y}"
+
+
+@pytest.fixture
+def outputs(tmp_path):
+    """`good` has a tenth of its words wrong, and `bad` a third."""
+    write_corpus(tmp_path, test=300)
+    rng = random.Random(0)
+    for name, rate in (("good", 0.1), ("twin", 0.1), ("bad", 0.33)):
+        lines = [
+            [word if rng.random() > rate else "falsch" for word in line.split()]
+            for line in lines_of(tmp_path / "test.de")
+        ]
+        write_lines(tmp_path / name, map(" ".join, lines))
+    return tmp_path
+
+
+def score(arguments, cwd):
+    return json.loads(run(f"fairseq-amr score --json --resamples 300 {arguments}", cwd).out)
+
+
+@pytest.mark.parametrize("references", [["test.de"], ["test.de", "twin"]])
+def test_scores_and_signatures_are_sacrebleus(outputs, references):
+    found = score("good --workers 2 " + " ".join(f"--ref {name}" for name in references), outputs)
+    for name, metric in (("bleu", BLEU(force=True)), ("chrf", CHRF()), ("ter", TER())):
+        expected = metric.corpus_score(lines_of(outputs / "good"), [lines_of(outputs / each) for each in references])
+        assert found["systems"][0][name] == pytest.approx(expected.score)
+        assert found["signatures"][name] == str(metric.get_signature())
+
+
+def test_significance_separates_a_real_gap_from_noise(outputs):
+    good, bad, twin, same = score("--ref test.de good bad twin ./good", outputs)["systems"]
+    assert good["p_bleu"] is None and bad["p_bleu"] == 2 / 301 and twin["p_bleu"] > 0.05 and same["p_bleu"] == 1
+    assert bad["meteor"] < good["meteor"] and bad["p_meteor"] < 0.01
+    low, high = good["intervals"]["bleu"]
+    assert low < good["bleu"] < high < low + 8
+
+
+def test_lengths_and_repetition(tmp_path):
+    short, long = "a b c d e", " ".join("abcdefghijkl")
+    write_lines(tmp_path / "ref", [short, long])
+    write_lines(tmp_path / "out", ["x y x y x", long])
+    found = score("--ref ref out", tmp_path)
+    assert found["systems"][0]["bleu_by_length"] == pytest.approx({"1-10": 0, "11-20": 100})
+    assert found["systems"][0]["repetition"] == pytest.approx(100 * 2 / 15) and found["reference_repetition"] == 0
+
+
+def test_meteor_stems_when_it_knows_the_language(tmp_path):
+    for name, line in (("ref.de", "kleine Katzen"), ("out", "kleinen Katze")):
+        write_lines(tmp_path / name, [line])
+    stemmed, exact = score("--ref ref.de out", tmp_path), score("--ref ref.de out --language vi", tmp_path)
+    # Both words match in one chunk: 1 - 0.5 * (1/2)^3.
+    assert stemmed["systems"][0]["meteor"] == pytest.approx(93.75) and exact["systems"][0]["meteor"] == 0
+    assert "exact+stem(german)" in stemmed["signatures"]["meteor"] and "stem" not in exact["signatures"]["meteor"]
+
+
+def test_meteor_jar_gets_interleaved_references(tmp_path, monkeypatch):
+    for name, lines in (("r1.de", "ab"), ("r2.de", "cd"), ("out", "xy"), ("meteor.jar", "")):
+        write_lines(tmp_path / name, lines)
+    java = tmp_path / "java"
+    java.write_text('#!/bin/sh\ncat "$5" "$6" > seen\nshift 6\necho "$@" >> seen\necho "Final score:   0.411"\n')
+    java.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    found = run_installed("fairseq-amr score --ref r1.de --ref r2.de out --meteor-jar meteor.jar --json", tmp_path)
+    assert json.loads(found.out)["systems"][0]["meteor"] == pytest.approx(41.1)
+    assert lines_of(tmp_path / "seen") == [*"xyacbd", "-l de -norm -r 2"]
+
+
+def test_generate_output_is_put_in_order(outputs):
+    lines = list(enumerate(lines_of(outputs / "good")))
+    random.Random(0).shuffle(lines)
+    blocks = [f"S-{n}\tsource\nH-{n}\t-1.0\t▁x\nD-{n}\t-1.0\t{line}\nD-{n}\t-2.0\tsecond best" for n, line in lines]
+    write_lines(outputs / "generated", ["a log line", *blocks])
+    plain, generated = score("--ref test.de good generated --metrics bleu", outputs)["systems"]
+    assert plain["bleu"] == generated["bleu"]
+    write_lines(outputs / "generated", blocks[1:])
+    assert f"without sentence {lines[0][0]}" in refused("fairseq-amr score --ref test.de generated", outputs)
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"", "out is empty"), (b"one\n", "out has 1 sentences but")])
+def test_bad_files_get_one_message(outputs, content, message):
+    (outputs / "out").write_bytes(content)
+    assert message in refused("fairseq-amr score --ref test.de out", outputs)
+
+
+def test_users_text_stays_text(outputs):
+    write_lines(outputs / HOSTILE, [HOSTILE, *lines_of(outputs / "good")[1:]])
+    command = f"fairseq-amr score --ref test.de good {shlex.quote(HOSTILE)} --metrics bleu --resamples 50"
+    latex = run(f"{command} --format latex --report page.html --source test.en --graphs test.amr", outputs).out
+    assert r"\textless{}img" in latex and r"\$\textbackslash{}alpha\_\{1\}\$ \& 100\% \textbar{}" in latex
+    assert r"\<img" in (markdown := run(f"{command} --format markdown", outputs).out) and r"\|x\|" in markdown
+
+    tags, texts, links, page = set(), [], [], HTMLParser()
+    page.handle_starttag = lambda tag, attributes: (
+        tags.add(tag),
+        links.extend(v for k, v in attributes if "href" in k),
+    )
+    page.handle_data = texts.append
+    page.feed((outputs / "page.html").read_text())
+    assert "svg" in tags and not {"img", "script", "link"} & tags and all(link.startswith("#") for link in links)
+    assert {HOSTILE, lines_of(outputs / "test.en")[0], ":ARG0"} <= set(texts)

@@ -1,0 +1,193 @@
+"""Export, translate, the Python interface and fairseq-interactive."""
+
+import json
+import math
+import re
+import shutil
+
+import penman
+import pytest
+import safetensors.torch
+import tiny_parsers
+import torch
+from commands import refused, run
+from corpora import (
+    PLUGIN,
+    PREFIXES,
+    SMALL_MODEL,
+    STOCK_MODEL,
+    TRAIN,
+    blocks_of,
+    lines_of,
+    write_blocks,
+    write_corpus,
+    write_lines,
+)
+
+import fairseq_amr
+
+TRANSLATE = "fairseq-amr translate model --input test.en"
+PAIR = "(v / see-01 :ARG0 (a / dog) :ARG1 (b / {}))"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A prepared folder of raw text, a run with validation BLEU, and its last checkpoint exported as `model`."""
+    folder = tmp_path_factory.mktemp("project")
+    write_corpus(folder)
+    for path in [*folder.glob("*.en"), *folder.glob("*.de")]:
+        write_lines(path, [line.replace(" .", ".").replace(" ,", ",") for line in lines_of(path)])
+    run(f"fairseq-amr prepare {PREFIXES} --vocab-size 200", folder)
+    schedule = "--max-epoch 24 --validate-interval 8 --save-interval 8 --eval-bleu"
+    log = run(f"fairseq-train bin {TRAIN} {SMALL_MODEL} {schedule} --save-dir run", folder)
+    (folder / "train.log").write_text(log.out + log.err)
+    run("fairseq-amr export run/checkpoint_last.pt --data bin --output model", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(project):
+    return run(f"{TRANSLATE} --graphs test.amr", project).out.splitlines()
+
+
+@pytest.fixture(scope="module")
+def translator(project):
+    return fairseq_amr.Translator.load(project / "model")
+
+
+def test_validation_generate_and_translate_agree(project):
+    generated = run(f"fairseq-generate bin {PLUGIN} --path run/checkpoint_last.pt --gen-subset valid", project)
+    translated = run("fairseq-amr translate model --graphs dev.amr", project, (project / "dev.en").read_text()).out
+    assert translated.splitlines() == generated.translations
+    assert all(line.endswith(".") and " ." not in line and "▁" not in line for line in generated.translations)
+    (project / "generated").write_text(generated.out)
+    scored = json.loads(run("fairseq-amr score --ref dev.de generated --json", project).out)["systems"][0]["bleu"]
+    validation = float(re.findall(r'"valid_bleu": "(.*?)"', (project / "train.log").read_text())[-1])
+    assert scored > 10
+    assert [validation, float(re.search(r"BLEU = (\S+)", generated.out)[1])] == pytest.approx([scored] * 2, abs=0.006)
+
+
+def test_remove_bpe_does_not_join_pieces_twice(project, expected):
+    command = f"fairseq-generate bin {PLUGIN} --path run/checkpoint_last.pt --remove-bpe sentencepiece"
+    assert run(command, project).translations == expected
+
+
+def test_python_takes_strings_and_penman_graphs(project, translator, expected):
+    sentences, graphs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
+    assert translator.translate(sentences, graphs) == expected
+    assert translator.translate(sentences, map(penman.decode, graphs), batch_size=1) == expected
+    assert translator.translate([], []) == []
+    with pytest.raises(fairseq_amr.UserError, match="out of step"):
+        translator.translate(sentences, graphs[::-1])
+    with pytest.raises(fairseq_amr.UserError, match="reads amr graphs"):
+        translator.translate(sentences)
+    with pytest.warns(UserWarning, match="Graph 1 failed"):
+        assert translator.translate(sentences[:1], ["(a / b"]) == translator.translate(sentences[:1], [None])
+
+
+def test_blank_and_overlong_lines_cost_no_others(project, expected, tmp_path):
+    lines, graphs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
+    write_lines(tmp_path / "in", [lines[0], "", "dog " * 2000, "  ", *lines[1:]])
+    write_blocks(tmp_path / "graphs", [graphs[0], "(d / dog)", *graphs[1:]])
+    result = run(f"fairseq-amr translate {project}/model --input in --graphs graphs --buffer-size 3", tmp_path)
+    assert result.out.split("\n") == [expected[0], "", "", "", *expected[1:], ""]
+    assert "Line 3 is not translated" in result.err
+
+
+def test_a_cut_translation_is_reported(project):
+    assert "Line 1 reached the output length limit" in run(f"{TRANSLATE} --no-graphs --max-len-b 2", project).err
+
+
+def test_nbest(project, expected):
+    rows = [line.split("\t") for line in run(f"{TRANSLATE} --graphs test.amr --nbest 2", project).out.splitlines()]
+    assert [text for _, _, text in rows[::2]] == expected
+    assert [int(number) for number, _, _ in rows] == sorted([*range(1, len(expected) + 1)] * 2)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "int8"])
+def test_lower_precisions_stay_close(project, translator, precision):
+    inputs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
+    found = fairseq_amr.Translator.load(project / "model", precision).search(*inputs)
+    exact = [result.translations[0].score for result in translator.search(*inputs)]
+    assert [result.translations[0].score for result in found] == pytest.approx(exact, abs=0.03)
+
+
+def test_graphs_must_be_given_right_or_waived(project, tmp_path):
+    assert "--no-graphs" in refused(TRANSLATE, project)
+    assert "out of step" in refused(
+        f"{TRANSLATE} --graphs /dev/stdin", project, "\n\n".join(blocks_of(project / "test.amr")[::-1])
+    )
+    for name in ("tree.conllu", "tree.txt"):
+        (tmp_path / name).write_text("1\tdog\t_\t_\t_\t_\t0\troot\t_\t_\n")
+        assert "conllu graphs" in refused(f"fairseq-amr translate model --graphs {tmp_path / name}", project, "dog\n")
+
+
+def test_a_parser_supplies_graphs(project, translator, tmp_path):
+    tiny_parsers.build_amrlib_model(tmp_path)
+    result = run(f"fairseq-amr translate model --parser {tmp_path} --nbest 2", project, "dog sees cat\ngibberish\n")
+    wanted = translator.search(["dog sees cat", "gibberish"], [PAIR.format("cat"), None])
+    scores = [float(line.split("\t")[1]) for line in result.out.splitlines()[::2]]
+    assert scores == pytest.approx([each.translations[0].score for each in wanted], abs=1e-4)
+    assert "Line 2 is translated without a graph" in result.err
+
+
+def test_interactive_tells_one_sentence_with_two_graphs_apart(project, translator):
+    sentences = ["the dog sees the bat.", "the small old dog sees the bat.", "the dog sees the bat.", "the dog."]
+    graphs = [PAIR.format("bat-animal"), PAIR.format("bat-animal"), "(b / brown :mod (o / old))", None]
+    typed = "".join(f"{sentence}\t{graph or ''}\n" for sentence, graph in zip(sentences, graphs, strict=True))
+    command = f"fairseq-interactive bin {PLUGIN} --path run/checkpoint_last.pt --buffer-size 4 --batch-size 2"
+    result = run(command, project, typed)
+    scores = [float(found[0][0]) * math.log(2) for found in result.lines("D").values()]
+    wanted = [each.translations[0] for each in translator.search(sentences, graphs)]
+    assert scores == pytest.approx([each.score for each in wanted], abs=1e-5) and abs(scores[0] - scores[2]) > 1e-4
+    assert result.translations == [each.text for each in wanted]
+    assert "without a graph" in result.out + result.err
+
+
+@pytest.mark.parametrize(("choice", "epochs"), [("--last 2", [16, 24]), ("--best 3", [8, 16, 24]), ("", [24])])
+def test_export_averages(project, tmp_path, choice, epochs):
+    import fairseq_amr.register  # noqa: F401
+
+    run(f"fairseq-amr export run {choice} --data bin --output {tmp_path}/model", project)
+    states = [torch.load(project / f"run/checkpoint{epoch}.pt")["model"] for epoch in epochs]
+    for name, weight in safetensors.torch.load_file(tmp_path / "model/model.safetensors").items():
+        torch.testing.assert_close(weight, torch.stack([state[name] for state in states]).mean(0))
+
+
+def test_a_model_folder_can_move_and_holds_no_paths(project, expected, tmp_path):
+    shutil.copytree(project / "model", tmp_path / "moved")
+    assert not any(project.name.encode() in path.read_bytes() for path in tmp_path.glob("moved/*"))
+    command = f"fairseq-amr translate moved --input {project}/test.en --graphs {project}/test.amr"
+    assert run(command, tmp_path).out.splitlines() == expected
+
+
+@pytest.mark.parametrize("damage", ["deleted", "truncated"])
+def test_each_damaged_file_is_named(project, tmp_path, damage):
+    for path in project.glob("model/*"):
+        shutil.copytree(project / "model", tmp_path, dirs_exist_ok=True)
+        copy = tmp_path / path.name
+        copy.unlink() if damage == "deleted" else copy.write_bytes(path.read_bytes()[:-9])
+        with pytest.raises(fairseq_amr.UserError, match=re.escape(path.name)):
+            fairseq_amr.Translator.load(tmp_path)
+
+
+def test_export_refuses_mistakes(project, trained, tmp_path):
+    export = f"fairseq-amr export --output {tmp_path}/model --data"
+    assert "another source dictionary" in refused(f"{export} {trained}/bin run", project)
+    assert "different architectures" in refused(f"{export} bin amr/checkpoint1.pt text/checkpoint1.pt", trained)
+    assert "not 9" in refused(f"{export} bin run --last 9", project)
+    assert "not a fairseq checkpoint" in refused(f"{export} bin test.en", project)
+    assert "--overwrite" in refused("fairseq-amr export run --data bin --output model", project)
+    assert "other files" in refused("fairseq-amr export run --data bin --output bin --overwrite", project)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("model", [SMALL_MODEL, STOCK_MODEL], ids=["ours", "stock"])
+def test_the_stock_route_exports_too(binarized, tmp_path, model):
+    run(f"fairseq-train bin {TRAIN} {model} --max-update 30 --save-dir {tmp_path}", binarized)
+    run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", binarized)
+    generated = run(f"fairseq-generate bin {PLUGIN} --path {tmp_path}/checkpoint_last.pt --max-len-b 20", binarized)
+    translated = run(
+        f"fairseq-amr translate {tmp_path}/model --input test.en --graphs test.amr --max-len-b 20", binarized
+    )
+    assert translated.out.splitlines() == generated.translations
