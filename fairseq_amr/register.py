@@ -7,6 +7,7 @@ from fairseq_amr.compat import require_fairseq
 require_fairseq()
 import_module("fairseq_amr.compat.mends").apply()
 import_module("fairseq_amr.models.amr_transformer")
+import_module("fairseq_amr.models.recurrent")
 import_module("fairseq_amr.criterions.label_smoothed")
 import_module("fairseq_amr.tasks.amr_translation")
 import_module("fairseq_amr.tasks.arguments").adjust_fairseq_commands()

@@ -32,6 +32,7 @@ VARIANTS = {
     "direct-graph": {"encoder_integration": "direct", "decoders": "graph"},
     "none-graph": {"encoder_integration": "none", "decoders": "graph"},
     "text": {"decoders": "text"},
+    **{arch: {"arch": arch} for arch in ("cgru", "amr_bilstm_gat", "dual2seq")},
 }
 
 DICTIONARY = Dictionary()
@@ -46,6 +47,8 @@ def build(variant, seed=0, **changes):
     """In eval mode, with every weight random: zero biases and unit gains would hide mistakes."""
     torch.manual_seed(seed)
     arch, settings = "amr_transformer_tiny", {**TRANSFORMER, **VARIANTS[variant], **changes}
+    if "arch" in settings:
+        arch, settings = settings["arch"], {"encoder_embed_dim": 16, "hidden_size": 12, "graph_encoder_layers": 2}
     config = MODEL_DATACLASS_REGISTRY[arch](**settings, max_source_positions=300, max_target_positions=300)
     model = MODEL_REGISTRY[arch].build_model(config, TASK).eval()
     with torch.no_grad():

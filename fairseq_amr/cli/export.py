@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "checkpoints", type=Path, nargs="+", metavar="CHECKPOINT", help="files, or one folder (default: its best one)"
     )
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the data folder they were trained on")
-    parser.add_argument("--output", type=Path, required=True, metavar="MODEL")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="MODEL", help="a folder, or FILE.pt for a fairseq checkpoint"
+    )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--last", type=flags.positive, metavar="N", help="average a folder's last N checkpoints")
     which.add_argument("--best", type=flags.positive, metavar="N", help="average its N best on validation")
@@ -25,11 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.data.manifest import TextSettings
-    from fairseq_amr.pipeline.checkpoints import choose_checkpoints
+    from fairseq_amr.pipeline.checkpoints import choose_checkpoints, write_average
     from fairseq_amr.pipeline.export import export_model
 
     data = DataFolder.open(args.data, args.source_lang, args.target_lang)
     checkpoints = choose_checkpoints(args.checkpoints, args.last, args.best)
     text = TextSettings(moses=True, escapes=not args.moses_no_escape) if args.tokenizer else None
-    export_model(checkpoints, data, args.output, args.overwrite, flags.subwords_from(args), text)
+    if args.output.suffix == ".pt":
+        write_average(checkpoints, flags.new_file(args.output, args.overwrite))
+    else:
+        export_model(checkpoints, data, args.output, args.overwrite, flags.subwords_from(args), text)
     flags.note(f"Wrote {args.output} from {', '.join(checkpoint.path.name for checkpoint in checkpoints)}")

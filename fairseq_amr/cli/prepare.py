@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vocab-size", type=flags.positive, metavar="N", help="subword pieces to learn, at most (default: 8000)"
     )
+    parser.add_argument("--target-tree", action="store_true", help="translate into the trees of PREF.TGT.conllu")
     parser.add_argument("--no-moses", action="store_true", help="do not tokenize: text comes back exactly")
     parser.add_argument(
         "--holdout", type=flags.positive, metavar="N", help="take N validation and N test pairs from the training files"
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
         splits,
         args.graph_format,
         False if args.no_moses else None,
+        args.target_tree or None,
         args.vocab_size,
         flags.subwords_from(args),
         Cleaning(args.max_length, args.max_ratio),

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lenpen", type=float, metavar="X", help="above 1 favours longer output (default: 1)")
     parser.add_argument("--max-len-a", type=float, metavar="A", help="output limit: A * source + B pieces (default: 2)")
     parser.add_argument("--max-len-b", type=int, metavar="B", help="default: 200, with A = 0 if only B is given")
+    parser.add_argument("--output-format", choices=["text", "conllu"], default="text", help="conllu needs a tree model")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16", "int8"], default="fp32")
     parser.add_argument("--cpu", action="store_true", help="do not use a GPU")
     parser.add_argument("--max-tokens", type=flags.positive, metavar="N", help="source pieces a batch (default: 4096)")
@@ -47,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
     given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
     options = SearchOptions(**{name: value for name, value in given.items() if value is not None})
     translator = Translator.load(args.model, args.precision, "cpu" if args.cpu else None)
+    if args.output_format == "conllu" and not translator.folder.data.has_tree_targets:
+        raise UserError("--output-format conllu needs a model trained on a folder made with --target-tree.")
     number = 0
     with progress_bar("translating", "lines") as bar:
         for lines, graphs in _windows(translator, args):
@@ -78,6 +81,11 @@ def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any
 
 
 def _formatted(result: "Result", number: int, args: argparse.Namespace) -> str:
+    if args.output_format == "conllu":
+        trees = [f"# score = {each.score:.4f}\n{each.conllu}" for each in result.translations] or ["# text ="]
+        return "".join(
+            f"# sent_id = {number}{f'.{rank}' * (rank > 1)}\n{tree}\n\n" for rank, tree in enumerate(trees, 1)
+        )
     if (args.nbest or 1) == 1:
         return f"{result.text}\n"
     return "".join(f"{number}\t{each.score:.4f}\t{each.text}\n" for each in result.translations) or f"{number}\t\t\n"

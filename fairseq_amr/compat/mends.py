@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from fairseq import checkpoint_utils
 from fairseq.data import data_utils
+from fairseq.file_io import PathManager
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
@@ -28,6 +29,7 @@ def apply() -> None:
     _allow_checkpoint_values()
     _restore_task_state_on_resume()
     _save_master_weights()
+    _copy_checkpoints_whole()
     _recognize_named_validation_sets()
     _quieten_libraries()
 
@@ -97,6 +99,20 @@ def _save_master_weights() -> None:
         stock_load(self, state, optimizer_overrides)
 
     FP16Optimizer.state_dict, FP16Optimizer.load_state_dict = state_dict, load_state_dict
+
+
+def _copy_checkpoints_whole() -> None:
+    """checkpoint_last.pt is a plain copy, so a kill or a full disk would leave half of it to resume from."""
+    stock_copy = PathManager.copy
+
+    def copy(source: str, destination: str, overwrite: bool = False) -> Any:
+        if not overwrite or not PathManager.supports_rename(destination):
+            return stock_copy(source, destination, overwrite)
+        copied = stock_copy(source, f"{destination}.tmp", overwrite)
+        PathManager.rename(f"{destination}.tmp", destination)
+        return copied
+
+    PathManager.copy = staticmethod(copy)
 
 
 def _recognize_named_validation_sets() -> None:

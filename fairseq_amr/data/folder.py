@@ -14,6 +14,7 @@ from fairseq_amr.data.vocabulary import GraphVocabulary, SymbolIndex, fingerprin
 from fairseq_amr.errors import UserError
 from fairseq_amr.text.codec import Codec
 from fairseq_amr.text.subwords import Subwords
+from fairseq_amr.trees.notation import TreeCodec
 
 
 def dataset_fingerprint(prefix: Path) -> str:
@@ -128,10 +129,16 @@ class DataFolder:
     def symbol_index(self) -> SymbolIndex:
         return SymbolIndex(self.source_symbols)
 
+    @property
+    def has_tree_targets(self) -> bool:
+        return bool(self.manifest.text and self.manifest.text.target_tree)
+
     @cached_property
     def codec(self) -> Codec:
         text = self.manifest.text or TextSettings(moses=False)
-        return Codec(self.source, self.target, text.moses, text.escapes, self.subwords)
+        return (TreeCodec if text.target_tree else Codec)(
+            self.source, self.target, text.moses, text.escapes, self.subwords
+        )
 
     @cached_property
     def vocabulary(self) -> GraphVocabulary:

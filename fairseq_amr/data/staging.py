@@ -75,12 +75,14 @@ def finish_commit(folder: Path) -> None:
         committed.rmdir()
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """One file, replaced in one step."""
+    if not path.parent.is_dir():
+        raise UserError(f"The folder {path.parent} does not exist.")
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

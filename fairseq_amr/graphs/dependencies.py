@@ -38,12 +38,15 @@ def parse_conllu(text: str) -> LeviGraph:
     return LeviGraph(labels, edges)
 
 
-def _words(text: str) -> list[Any]:
+def read_tokens(text: str) -> list[Any]:
     try:
-        tokens = conllu.parse_token_and_metadata(text, fields=_FIELDS)
+        return conllu.parse_token_and_metadata(text, fields=_FIELDS)
     except (ParseException, ValueError) as error:
         raise GraphError(f"not valid CoNLL-U: {str(error)[:80]}") from None
-    words = [token for token in tokens if not isinstance(token["id"], tuple)]
+
+
+def _words(text: str) -> list[Any]:
+    words = [token for token in read_tokens(text) if not isinstance(token["id"], tuple)]
     for position, word in enumerate(words, 1):
         if word["id"] != position:
             raise GraphError("words are not numbered in order from 1")

@@ -1,13 +1,10 @@
 """The AMR-Transformer (Li and Flanigan 2022), with every ablation of its Tables 2 to 4."""
 
-import argparse
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import torch
-from fairseq.dataclass.utils import gen_parser_from_dataclass
-from fairseq.models import register_model
 from torch import Tensor, nn
 
 from fairseq_amr.data.batch import GraphBatch
@@ -20,6 +17,7 @@ from fairseq_amr.models.base import (
     PackedModel,
     embedding_tables,
     graph_symbol_count,
+    register_presets,
 )
 from fairseq_amr.models.config import PRESETS, AmrTransformerConfig, Shapes
 from fairseq_amr.modules.cache import DecodingState
@@ -59,7 +57,7 @@ class AmrEncoder(PackedEncoder):
 
 class AmrDecoder(PackedDecoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
-        super().__init__(task.target_dictionary, table, config.max_target_positions)
+        super().__init__(task.target_dictionary, table, config.max_target_positions, config.untie_output)
         shapes = Shapes.of(config)
         self.heads = config.encoder_attention_heads
         self.positions = Positions(config.max_target_positions, table.embedding_dim)
@@ -114,18 +112,11 @@ class AmrStepper:
 
 class AmrTransformer(PackedModel):
     @classmethod
-    def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        # Without defaults, so that a flag left out takes its preset's value.
-        gen_parser_from_dataclass(parser, AmrTransformerConfig(), delete_default=True)
-
-    @classmethod
     def build_model(cls, config: AmrTransformerConfig, task: Any) -> "AmrTransformer":
-        source, target = embedding_tables(task, config.encoder_embed_dim)
+        source, target = embedding_tables(task, config.encoder_embed_dim, config.untie_embeddings)
         if config.share_all_embeddings and source is not target:
             raise UserError("--share-all-embeddings needs a folder made with --joined-dictionary.")
         return cls(AmrEncoder(config, task, source), AmrDecoder(config, task, target))
 
 
-# A preset is a model with its own defaults: fairseq-hydra-train ignores presets registered as architectures.
-for _name, _preset in PRESETS.items():
-    register_model(_name, dataclass=_preset)(type("AmrTransformer", (AmrTransformer,), {}))
+register_presets(AmrTransformer, PRESETS)

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import torch
 from fairseq.data import Dictionary
-from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, FairseqIncrementalDecoder
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, FairseqIncrementalDecoder, register_model
 from torch import Tensor, nn
 
 from fairseq_amr.data.batch import GraphBatch
@@ -53,10 +54,10 @@ class Stepper(Protocol):
         """Row `i` continues row `parents[i]`."""
 
 
-def embedding_tables(task: Any, width: int) -> tuple[nn.Embedding, nn.Embedding]:
+def embedding_tables(task: Any, width: int, untied: bool = False) -> tuple[nn.Embedding, nn.Embedding]:
     """Source and target tables: one and the same when the dictionary is joined."""
     source = embedding_table(len(task.source_dictionary), width)
-    joined = task.source_dictionary == task.target_dictionary
+    joined = not untied and task.source_dictionary == task.target_dictionary
     return source, source if joined else embedding_table(len(task.target_dictionary), width)
 
 
@@ -92,11 +93,12 @@ class PackedEncoder(FairseqEncoder):
 
 
 class PackedDecoder(FairseqIncrementalDecoder):
-    def __init__(self, dictionary: Dictionary, table: nn.Embedding, max_positions: int) -> None:
+    def __init__(self, dictionary: Dictionary, table: nn.Embedding, max_positions: int, untied: bool = False) -> None:
         super().__init__(dictionary)
         self.embed_tokens = table
         self.output_projection = Linear(table.embedding_dim, table.num_embeddings, xavier=True)
-        self.output_projection.weight = table.weight
+        if not untied:
+            self.output_projection.weight = table.weight
         self._max_positions = max_positions
         self._needs_alignment = False
 
@@ -130,9 +132,9 @@ class PackedDecoder(FairseqIncrementalDecoder):
         else:
             features, attention = run(), None
         logits = self.output_projection(features)
-        if len(logits) < real.numel():
-            logits = logits.new_zeros(real.numel(), logits.size(1)).index_put_((real.flatten(),), logits)
-        return logits.view(*real.shape, -1), {"attn": None if attention is None else [attention]}
+        return tokens.with_values(logits).to_padded(real) if incremental_state is None else logits[:, None], {
+            "attn": None if attention is None else [attention]
+        }
 
     def reorder_incremental_state_scripting(self, incremental_state: dict[str, Any], new_order: Tensor) -> None:
         self.reorder_incremental_state(incremental_state, new_order)
@@ -187,3 +189,15 @@ class PackedModel(FairseqEncoderDecoderModel):
 
     def set_num_updates(self, num_updates: int) -> None:
         """No module here follows the update count, and fairseq's search for one takes milliseconds."""
+
+
+def register_presets(model: type[PackedModel], presets: dict[str, Any]) -> None:
+    """Each preset is a model with its own defaults: fairseq-hydra-train ignores those registered as architectures."""
+    described = next(iter(presets.values()))
+
+    def add_args(parser: Any) -> None:
+        # Without defaults, so that a flag left out takes its preset's value.
+        gen_parser_from_dataclass(parser, described(), delete_default=True)
+
+    for name, preset in presets.items():
+        register_model(name, dataclass=preset)(type(model.__name__, (model,), {"add_args": staticmethod(add_args)}))

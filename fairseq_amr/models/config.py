@@ -1,7 +1,7 @@
 """The Transformer's flags and presets."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Optional
 
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
@@ -41,6 +41,11 @@ class AmrTransformerConfig(FairseqDataclass):
     attention_dropout: float = flag(0.0, "dropout of attention weights")
     activation_dropout: float = flag(0.0, "dropout inside feed-forward networks")
     share_all_embeddings: bool = flag(False, "insist on one embedding table; a joined dictionary gives one anyway")
+
+    post_norm: bool = flag(False, "normalize after each sublayer of the text side, as fairseq's transformer does")
+    untie_embeddings: bool = flag(False, "separate source and target tables, even with a joined dictionary")
+    untie_output: bool = flag(False, "an output layer with its own weights")
+    init_text_from: Optional[str] = flag(None, "start from this text-only checkpoint, and take its sizes")  # noqa: UP045
 
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
@@ -97,13 +102,13 @@ class Shapes:
                 f"--encoder-embed-dim ({width}) must be even and a multiple of --encoder-attention-heads ({heads})."
             )
 
-        def shape(layers: int, ffn_width: int, dropout: float) -> StackShape:
+        def shape(layers: int, ffn_width: int, dropout: float, post_norm: bool = False) -> StackShape:
             inner_dropouts = config.attention_dropout, config.activation_dropout
-            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts)
+            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm)
 
         return cls(
-            shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout),
-            shape(config.decoder_layers, config.decoder_ffn_embed_dim, config.dropout),
+            shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout, config.post_norm),
+            shape(config.decoder_layers, config.decoder_ffn_embed_dim, config.dropout, config.post_norm),
             shape(config.graph_encoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
             shape(config.graph_decoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
         )

@@ -34,10 +34,22 @@ class Packed:
     def with_values(self, values: Tensor) -> "Packed":
         return Packed(values, self.lengths)
 
-    def to_padded(self, real: Tensor) -> Tensor:
-        padded = self.values.new_zeros(*real.shape, *self.values.shape[1:])
-        padded[real] = self.values
-        return padded
+    @property
+    def real(self) -> NDArray[np.bool_]:
+        """[B, L], padded on the right."""
+        return np.arange(self.lengths.max()) < self.lengths[:, None]
+
+    @property
+    def padded_rows(self) -> Tensor:
+        return self._tensor(np.flatnonzero(self.real))
+
+    def to_padded(self, real: Tensor | None = None) -> Tensor:
+        """Padded with zeros: on the right, or wherever `real` is false."""
+        shape, rows = (
+            (self.real.shape, self.padded_rows) if real is None else (real.shape, real.flatten().nonzero()[:, 0])
+        )
+        padded = self.values.new_zeros(shape[0] * shape[1], *self.values.shape[1:])
+        return padded.index_copy_(0, rows, self.values).unflatten(0, shape)
 
     def select(self, sequences: Integers) -> "Packed":
         rows = self._tensor(ranges(self.starts[sequences], self.lengths[sequences]))

@@ -1,55 +1,15 @@
 """Choosing and averaging fairseq checkpoints."""
 
-import argparse
-import pickle
-from dataclasses import dataclass
+import io
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import fairseq_amr.register  # noqa: F401  (tells the safe loader what checkpoints hold)
+from fairseq_amr.data.staging import write_whole
 from fairseq_amr.errors import UserError
-from fairseq_amr.tasks.identity import STATE_KEY
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    path: Path
-    state: dict[str, Any]
-
-    @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        if not path.is_file():
-            raise UserError(f"{path} does not exist.")
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, ValueError):
-            state = None
-        if not isinstance(state, dict) or not state.get("cfg") or "model" not in state:
-            raise UserError(f"{path} is damaged, or is not a fairseq checkpoint.")
-        return cls(path, state)
-
-    @property
-    def updates(self) -> int:
-        return self.state["optimizer_history"][-1]["num_updates"]
-
-    @property
-    def merit(self) -> float | None:
-        """Its validation result, signed so that more is better."""
-        result = self.state["extra_state"].get("val_loss")
-        maximize = self.state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"]
-        return None if result is None else float(result) * (1 if maximize else -1)
-
-    @property
-    def model_config(self) -> dict[str, Any]:
-        config = self.state["cfg"]["model"]
-        return vars(config) if isinstance(config, argparse.Namespace) else dict(config)
-
-    @property
-    def identity(self) -> dict[str, Any] | None:
-        return self.state.get("task_state", {}).get(STATE_KEY)
+from fairseq_amr.models.checkpoint import Checkpoint
 
 
 def choose_checkpoints(paths: list[Path], last: int | None, best: int | None) -> list[Checkpoint]:
@@ -87,3 +47,12 @@ def average_weights(checkpoints: list[Checkpoint]) -> dict[str, Tensor]:
         name: (sum(each.state["model"][name].double() for each in checkpoints) / len(checkpoints)).float()
         for name in first.state["model"]
     }
+
+
+def write_average(checkpoints: list[Checkpoint], path: Path) -> None:
+    """As a checkpoint for fairseq-generate: the last one's settings, and no optimizer."""
+    state = {**checkpoints[-1].state, "model": average_weights(checkpoints)}
+    state.pop("last_optimizer_state", None)
+    saved = io.BytesIO()
+    torch.save(state, saved)
+    write_whole(path, saved.getvalue())

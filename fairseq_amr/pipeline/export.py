@@ -7,7 +7,8 @@ from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.manifest import Manifest, TextSettings
 from fairseq_amr.data.staging import finish_commit, staged
 from fairseq_amr.errors import UserError
-from fairseq_amr.pipeline.checkpoints import Checkpoint, average_weights
+from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.pipeline.checkpoints import average_weights
 from fairseq_amr.pipeline.model_folder import DESCRIPTION, WEIGHTS, ModelFolder, portable_config
 from fairseq_amr.tasks.identity import check_identity
 from fairseq_amr.text.subwords import SPACE_MARK, Subwords

@@ -14,15 +14,17 @@ from fairseq_amr.data.staging import Stage, staged
 from fairseq_amr.data.vocabulary import END, GraphVocabulary, write_dictionary
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.pairing import pick
+from fairseq_amr.graphs.records import GraphFile
 from fairseq_amr.parallel import chunked
 from fairseq_amr.pipeline.align import AlignedGraphs, AlignOptions, align_graphs
 from fairseq_amr.pipeline.cleaning import Cleaning, hold_out
 from fairseq_amr.pipeline.corpus import Split
 from fairseq_amr.pipeline.progress import counted
 from fairseq_amr.pipeline.sidecars import write_sidecar
+from fairseq_amr.pipeline.target_trees import TreeEncoder, symbols_for
 from fairseq_amr.pipeline.tokenized import Side, Tokenized, count_pairs, tokenize_corpus
 from fairseq_amr.text.learn_subwords import learn_subwords
-from fairseq_amr.text.lines import find_file, read_lines
+from fairseq_amr.text.lines import find_file, read_lines, require_file
 from fairseq_amr.text.subwords import Subwords
 
 DEFAULT_VOCAB_SIZE = 8000
@@ -37,6 +39,7 @@ class Corpus:
     paths: list[Path]
     text: Tokenized
     graphs: AlignedGraphs | None
+    trees: AlignedGraphs | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Part:
     corpus: Corpus
     lines: Integers
     dropped: dict[str, Integers] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
         report = [f"{self.name}: {len(self.lines):,} sentences from {self.corpus.prefix}"]
@@ -54,7 +58,7 @@ class Part:
             if len(lines):
                 shown = ", ".join(map(str, lines[:5] + 1)) + (", ..." if len(lines) > 5 else "")
                 report.append(f"  dropped {len(lines):,} with {reason} (line {shown})")
-        return "\n".join(report)
+        return "\n".join(report + self.notes)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Preparation:
     splits: list[Split]
     graph_format: str | None
     moses: bool | None
+    target_tree: bool | None
     vocab_size: int | None
     subwords: Subwords | None
     cleaning: Cleaning
@@ -82,7 +87,7 @@ class Preparation:
             parts = [part for split, corpus in zip(splits, corpora, strict=True) for part in self._parts(split, corpus)]
             output = self.folder.at(stage.files)
             if is_new:
-                self._learn(parts[0], manifest, output)
+                self._learn(parts[0], corpora, manifest, output)
             stage.obsolete = [name for name in self.folder.built_files() if is_new or _is_of(name, parts)]
             # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
             stored = self.folder.at(stage.files if is_new else self.folder.root)
@@ -91,6 +96,7 @@ class Preparation:
             manifest.write(output.manifest_path)
             size = len(stored.source_symbols)
         graphs = [corpus.graphs.summary() for corpus in corpora if corpus.graphs] or [self._text_only_note()]
+        graphs += [corpus.trees.summary() for corpus in corpora if corpus.trees]
         return [*graphs, *(part.summary() for part in parts), f"Wrote {self.folder.root}: {size:,} symbols."]
 
     def _new_manifest(self) -> tuple[Manifest, list[Split]]:
@@ -99,15 +105,20 @@ class Preparation:
                 f"{self.folder.root} already holds data. Pass --overwrite to replace it, "
                 "or leave out --trainpref to add test sets to it."
             )
+        if self.target_tree and self.subwords:
+            raise UserError("--target-tree learns its own subword model. Leave out --bpe.")
         has_amr = any(find_file(split.graph_path("amr", self.folder.source)) for split in self.splits)
         graph_format = self.graph_format or ("amr" if has_amr else "none")
-        return Manifest(graph_format, text=TextSettings(self.moses is not False)), self.splits
+        return Manifest(
+            graph_format, text=TextSettings(self.moses is not False, target_tree=bool(self.target_tree))
+        ), self.splits
 
     def _extended_manifest(self) -> tuple[Manifest, list[Split]]:
         manifest = self.folder.at(self.folder.root).manifest
         if manifest.text is None:
             raise UserError(f"{self.folder.root} was not made by `prepare`. A new folder needs --trainpref.")
         agrees = self.graph_format in (None, manifest.graph_format) and self.moses in (None, manifest.text.moses)
+        agrees &= self.target_tree in (None, manifest.text.target_tree)
         if not agrees or self.subwords not in (None, self.folder.subwords) or self.holdout:
             raise UserError(f"Sets added to {self.folder.root} are prepared as it was. Give only their prefixes.")
         known = {made["prefix"]: name for name, made in manifest.provenance.items() if made["whole"]}
@@ -138,13 +149,26 @@ class Preparation:
             align_graphs(texts[0], file, scratch / f"{split.name}.graphs", self.options) if file else None
             for split, texts, file in zip(splits, paths, files, strict=True)
         ]
+        trees = [
+            self._trees(split, texts[1], scratch) if manifest.text.target_tree and len(texts) > 1 else None
+            for split, texts in zip(splits, paths, strict=True)
+        ]
         corpora = []
-        for split, texts, count, aligned in zip(splits, paths, counts, graphs, strict=True):
-            languages = (source, target) if manifest.text.moses else (None, None)
+        moses = manifest.text.moses
+        languages = (source if moses else None, target if moses and not manifest.text.target_tree else None)
+        for split, texts, count, *aligned in zip(splits, paths, counts, graphs, trees, strict=True):
             sides = [Side(*side) for side in zip(texts, languages, strict=False)]
             text = tokenize_corpus(sides, count, scratch / split.name, bool(self.holdout), self.options.workers)
-            corpora.append(Corpus(split.prefix, texts, text, aligned))
+            corpora.append(Corpus(split.prefix, texts, text, *aligned))
         return corpora
+
+    def _trees(self, split: Split, text: Path, scratch: Path) -> AlignedGraphs | None:
+        """A test set is scored on its sentences, so it may come without trees."""
+        path = split.graph_path("conllu", self.folder.target)
+        if split.name.startswith("test") and not find_file(path):
+            return None
+        file = GraphFile.open(require_file(path, "--target-tree reads it; `fairseq-amr parse` makes it."), "conllu")
+        return align_graphs(text, file, scratch / f"{split.name}.trees", self.options)
 
     def _parts(self, split: Split, corpus: Corpus) -> list[Part]:
         lines = np.arange(len(corpus.text.lengths))
@@ -165,7 +189,7 @@ class Preparation:
             lines = np.setdiff1d(lines, np.concatenate([shared, *sets]), assume_unique=True)
         return [Part("train", corpus, lines, dropped), *held]
 
-    def _learn(self, train: Part, manifest: Manifest, output: DataFolder) -> None:
+    def _learn(self, train: Part, corpora: list[Corpus], manifest: Manifest, output: DataFolder) -> None:
         subwords = self.subwords
         if subwords is None:
             # At random and not at a stride, which could fall in step with a corpus's own structure.
@@ -173,6 +197,8 @@ class Preparation:
             lines = [line for side in (0, 1) for line in train.corpus.text.lines(side, sample)]
             subwords = learn_subwords(lines, self.vocab_size or DEFAULT_VOCAB_SIZE)
         symbols = subwords.symbols(itertools.chain(*(train.corpus.text.lines(side, train.lines) for side in (0, 1))))
+        if train.corpus.trees:
+            symbols += symbols_for(corpus.trees for corpus in corpora if corpus.trees)
         for language in (output.source, output.target):
             write_dictionary(output.dictionary(language), symbols)
         output.write_subwords(subwords, manifest)
@@ -185,11 +211,18 @@ class Preparation:
     def _write(self, part: Part, stored: DataFolder, manifest: Manifest, stage: Stage) -> None:
         output, corpus = stored.at(stage.files), part.corpus
         for side, (path, language) in enumerate(zip(corpus.paths, (output.source, output.target), strict=False)):
+            chunks = chunked(corpus.text.lines(side, part.lines), 10_000)
+            chunks = counted(chunks, f"encoding {part.name}.{language}", "lines", len(part.lines))
+            trees = TreeEncoder(stored, corpus.trees, self.options) if side and stored.has_tree_targets else None
+            encoded = (
+                trees.encode(part.lines, itertools.chain.from_iterable(chunks))
+                if trees
+                else _encode(chunks, stored, self.options)
+            )
             with RowWriter(output.text(part.name, language), smallest_dtype(len(stored.source_symbols))) as writer:
-                chunks = chunked(corpus.text.lines(side, part.lines), 10_000)
-                description = f"encoding {part.name}.{language}"
-                for rows in _encode(counted(chunks, description, "lines", len(part.lines)), stored, self.options):
+                for rows in encoded:
                     writer.append(rows)
+            part.notes.extend(trees.summary() if trees and corpus.trees else [])
             if part.name != "train":
                 _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
         _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))

@@ -19,6 +19,8 @@ from fairseq_amr.modules.frozen import DTYPES
 from fairseq_amr.pipeline.model_folder import ModelFolder
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B, Generator
 from fairseq_amr.tasks.text import pieces_of
+from fairseq_amr.trees.notation import TreeCodec
+from fairseq_amr.trees.tree import to_conllu
 
 from fairseq.data import data_utils  # isort: skip
 
@@ -40,11 +42,11 @@ class SearchOptions:
 
 @dataclass(frozen=True)
 class Translation:
-    """`score` is the mean natural log-probability of a piece, under the length penalty."""
+    """`score` is the mean natural log-probability of a piece, under the length penalty. Tree models give `conllu`."""
 
     text: str
     score: float
-    pieces: list[str]
+    conllu: str | None
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ class Translator:
             self.folder.target_dictionary,
             precision=self._precision,
             reports_cuts=False,
+            emits_trees=self.folder.data.has_tree_targets,
             beam_size=options.beam,
             len_penalty=options.lenpen,
             max_len_a=options.max_len_a,
@@ -153,7 +156,9 @@ class Translator:
 
     def _translation(self, hypothesis: dict[str, Any]) -> Translation:
         pieces = pieces_of(hypothesis["tokens"], self.folder.target_dictionary)
-        return Translation(self.folder.data.codec.decode(pieces), float(hypothesis["score"]), pieces)
+        codec = self.folder.data.codec
+        conllu = to_conllu(codec.tree(pieces)) if isinstance(codec, TreeCodec) else None
+        return Translation(codec.decode(pieces), float(hypothesis["score"]), conllu)
 
 
 def _batches(lengths: dict[int, int], options: SearchOptions) -> list[list[int]]:

@@ -14,6 +14,7 @@ from fairseq_amr.models.base import PackedModel
 from fairseq_amr.modules.attention import group_by_size
 from fairseq_amr.search.beam import BeamSearch, Hypothesis
 from fairseq_amr.search.rules import LengthLimit, Rule
+from fairseq_amr.search.tree_constraint import SHORTEST_TREE, TreeConstraint, tree_tables
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +27,17 @@ _PART_COST = 10_000
 
 class Generator(SequenceGenerator):
     model: EnsembleModel
+    min_len: int
+    max_len_b: int
 
     def __init__(
-        self, models: Any, tgt_dict: Any, precision: str | None = None, reports_cuts: bool = True, **options: Any
+        self,
+        models: Any,
+        tgt_dict: Any,
+        precision: str | None = None,
+        reports_cuts: bool = True,
+        emits_trees: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(models, tgt_dict, **options)
         self._sources = list(self.model.models)
@@ -39,6 +48,12 @@ class Generator(SequenceGenerator):
         if precision not in (None, "fp32") and not self._all_ours:
             raise UserError(f"--precision {precision} works with this plugin's models only.")
         self.reports_cuts = reports_cuts
+        self._tree_symbols = tuple(tgt_dict.symbols) if emits_trees else None
+        if emits_trees:
+            if self.match_source_len:
+                raise UserError("--match-source-len cannot be used with a model that writes trees.")
+            self.min_len = max(self.min_len, SHORTEST_TREE)
+            self.max_len_b = max(self.max_len_b, SHORTEST_TREE)
         for model in self._sources:
             if model._is_generation_fast:  # not training, so this is part of loading
                 self._decoding_copy(model)
@@ -74,6 +89,8 @@ class Generator(SequenceGenerator):
     def _search(self, sample: dict[str, Any], limits: Tensor, *extras: Any) -> list[list[Hypothesis]]:
         models = [self._decoding_copy(model) for model in self._sources]
         rules: list[Rule] = [LengthLimit(limits, self.eos)]
+        if self._tree_symbols:
+            rules.append(TreeConstraint(tree_tables(self._tree_symbols, limits.device), limits))
         if self._is_plain_beam_search() and all(extra is None for extra in extras):
             penalty = self.len_penalty if self.normalize_scores else 0.0
             symbols = self.pad, self.eos, self.unk

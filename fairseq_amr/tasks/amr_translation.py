@@ -19,10 +19,12 @@ from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.vocabulary import GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
+from fairseq_amr.models.checkpoint import STATE_KEY
+from fairseq_amr.models.warm_start import TextModel
 from fairseq_amr.search.generator import AligningGenerator, Generator
 from fairseq_amr.tasks.arguments import TASK, fill_length_limit
 from fairseq_amr.tasks.config import AmrTranslationConfig
-from fairseq_amr.tasks.identity import STATE_KEY, check_identity, identity_of
+from fairseq_amr.tasks.identity import check_identity, identity_of
 from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
 from fairseq_amr.tasks.text import FolderSubwords, FolderTokenizer, WithReferences, pieces_of
 from fairseq_amr.tasks.tuning import fuse_adam, keep_freed_memory
@@ -70,7 +72,16 @@ class AmrTranslationTask(TranslationTask):
         return self.folders[0].manifest.graph_format != "none"
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        path = None if from_checkpoint else getattr(cfg, "init_text_from", None)
+        text_model = TextModel(Path(path)) if path else None
+        if text_model:
+            self.load_state_dict(text_model.checkpoint.state.get("task_state", {}))
+            # In the trainer's own copy of the settings, which its checkpoints save.
+            for name, value in text_model.settings.items():
+                setattr(cfg, name, value)
         model = super().build_model(cfg, from_checkpoint)
+        if text_model:
+            text_model.initialize(model)
         self._models_use_graphs.append(isinstance(model, PackedModel) and model.encoder.uses_graphs)
         return model
 
@@ -137,6 +148,7 @@ class AmrTranslationTask(TranslationTask):
         options = dict(extra_gen_cls_kwargs or {})
         if seq_gen_cls is None:
             seq_gen_cls, options["precision"] = Generator, self.cfg.precision and str(self.cfg.precision)
+            options["emits_trees"] = self.folders[0].has_tree_targets
             if alignment := getattr(args, "print_alignment", None):
                 seq_gen_cls, options["print_alignment"] = AligningGenerator, alignment
         return super().build_generator(models, args, seq_gen_cls, options, **kwargs)

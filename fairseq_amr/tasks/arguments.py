@@ -11,6 +11,7 @@ from fairseq import options, utils
 from fairseq_amr.compat.hook import is_this_plugin
 from fairseq_amr.compat.mends import print_user_errors_plainly
 from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.errors import UserError
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B
 
 TASK = "amr_translation"
@@ -67,6 +68,8 @@ def _adjust_generation(args: argparse.Namespace, given: argparse.Namespace) -> N
     if args.bf16 and args.precision is None:
         args.precision = "bf16"
     folder = DataFolder.open(Path(utils.split_paths(args.data)[0]), args.source_lang, args.target_lang)
+    if folder.has_tree_targets and args.post_process:
+        raise UserError("Leave out --remove-bpe: it would break the trees, whose sentences are on the D lines.")
     if folder.manifest.text and given.scoring is None:
         # The default scorer counts token ids, which here are subword pieces.
         args.scoring, args.sacrebleu = "sacrebleu", True

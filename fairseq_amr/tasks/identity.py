@@ -8,8 +8,6 @@ from fairseq_amr.data.manifest import FORMAT_VERSION, check_version
 from fairseq_amr.data.vocabulary import fingerprint, read_dictionary
 from fairseq_amr.errors import UserError
 
-STATE_KEY = "fairseq_amr"
-
 
 def identity_of(folder: DataFolder, with_graphs: bool) -> dict[str, Any]:
     identity = {

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,10 @@ class Subwords:
             raise UserError(f"{path} is not a {kind} model.") from None
         return subwords
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process loads the model once, however many chunks bring it."""
+        return _shared, (self.kind, self.model, self.separator)
+
     @cached_property
     def _library(self) -> Any:
         if self.kind == SENTENCEPIECE:
@@ -64,6 +68,13 @@ class Subwords:
             return self._library.encode(list(map(_protected, lines)), out_type=str, num_threads=threads)
         return list(map(self.split, lines))
 
+    def split_fragment(self, text: str) -> list[str]:
+        """Part of a line, whose own leading space, or lack of one, is kept. For models that `prepare` learnt."""
+        return self.split(f"\n{text}")[2:]
+
+    def join_fragment(self, pieces: list[str]) -> str:
+        return self.join(["<0x0A>", *pieces])[1:]
+
     def symbols(self, training_text: Iterable[str]) -> list[str]:
         """The pieces that a dictionary needs. subword-nmt's codes do not list them, so the text must."""
         if self.kind == SENTENCEPIECE:
@@ -76,3 +87,8 @@ class Subwords:
         if self.kind == SENTENCEPIECE:
             return self._library.decode_pieces(pieces).replace(_LITERAL_SPACE_MARK, SPACE_MARK)
         return (" ".join(pieces) + " ").replace(f"{self.separator} ", "").rstrip()
+
+
+@lru_cache(maxsize=1)
+def _shared(kind: str, model: bytes, separator: str) -> Subwords:
+    return Subwords(kind, model, separator)

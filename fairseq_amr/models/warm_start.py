@@ -1,0 +1,96 @@
+"""--init-text-from: a trained text-only Transformer becomes the text side of an AMR-Transformer."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_amr.errors import UserError
+from fairseq_amr.models.checkpoint import Checkpoint
+
+_SIZES = ["encoder_embed_dim", "encoder_attention_heads", "encoder_layers", "decoder_layers"]
+_SIZES += ["encoder_ffn_embed_dim", "decoder_ffn_embed_dim"]
+_STOCK_NAMES = [
+    (r"^encoder\.layer_norm", "encoder.text.norm"),
+    (r"^decoder\.layer_norm", "decoder.stacks.text.norm"),
+    (r"^encoder\.layers", "encoder.text.layers"),
+    (r"^decoder\.layers", "decoder.stacks.text.layers"),
+    (r"self_attn_layer_norm", "self_norm"),
+    (r"encoder_attn_layer_norm", "memory_norm"),
+    (r"final_layer_norm", "feed_forward_norm"),
+    (r"self_attn\.[qkv]_proj", "self_attention.query_key_value"),
+    (r"self_attn\.out_proj", "self_attention.output"),
+    (r"encoder_attn\.q_proj", "memory_attention.query"),
+    (r"encoder_attn\.[kv]_proj", "memory_attention.key_value"),
+    (r"encoder_attn\.out_proj", "memory_attention.output"),
+    (r"fc1\.", "feed_forward.expand."),
+    (r"fc2\.", "feed_forward.output."),
+]
+# Markers, and the dead copies that fairseq 0.12.2 keeps.
+_STOCK_LEFTOVER = re.compile(r"version$|_float_tensor$|(in_proj|out_proj|fc1|fc2)_(weight|bias)$")
+
+
+class TextModel:
+    """`settings` are the flags that it dictates, and `weights` are under our names."""
+
+    def __init__(self, path: Path) -> None:
+        self.checkpoint = Checkpoint.read(path)
+        config, weights = self.checkpoint.model_config, self.checkpoint.state["model"]
+        if config.get("decoders") == "text":
+            self.weights, post_norm = dict(weights), config["post_norm"]
+        elif "decoder.layers.0.encoder_attn.k_proj.weight" in weights and _is_plain(config):
+            self.weights, post_norm = _renamed(weights), not config["encoder_normalize_before"]
+        else:
+            raise UserError(
+                f"--init-text-from takes a model trained with --decoders text, or fairseq's transformer with ReLU, "
+                f"sinusoidal positions and the same width, heads and norm order in both stacks. {path} is neither."
+            )
+        source, target = (self.weights[f"{side}.embed_tokens.weight"] for side in ("encoder", "decoder"))
+        self.settings = {name: config[name] for name in _SIZES} | {
+            "post_norm": post_norm,
+            "untie_embeddings": not source.equal(target),
+            "untie_output": not target.equal(self.weights["decoder.output_projection.weight"]),
+        }
+
+    def initialize(self, model: Any) -> None:
+        """The graph decoder's last norm starts at zero, so the model's output is the old one's."""
+        if set(model.decoder.stacks) != {"text", "graph"}:
+            raise UserError("--init-text-from needs --decoders both. For a text-only model, use --finetune-from-model.")
+        own = model.state_dict()
+        for name, weight in self.weights.items():
+            if name not in own or own[name].shape != weight.shape:
+                raise UserError(
+                    f"{self.checkpoint.path} does not fit this model or these dictionaries: see its {name}."
+                )
+        model.load_state_dict(own | self.weights)
+        for weight in model.decoder.stacks["graph"].norm.parameters():
+            torch.nn.init.zeros_(weight)
+
+
+def _is_plain(config: dict[str, Any]) -> bool:
+    paired = ("embed_dim", "attention_heads", "normalize_before")
+    unusual = (
+        "no_scale_embedding",
+        "no_token_positional_embeddings",
+        "cross_self_attention",
+        "adaptive_softmax_cutoff",
+    )
+    return (
+        config.get("activation_fn") == "relu"
+        and all(config.get(f"encoder_{name}") == config.get(f"decoder_{name}") for name in paired)
+        and not any(map(config.get, (*unusual, "no_decoder_final_norm")))
+    )
+
+
+def _renamed(stock: dict[str, Tensor]) -> dict[str, Tensor]:
+    parts: dict[str, list[Tensor]] = {}
+    # Fused projections are queries, then keys, then values.
+    for name in sorted(stock, key=lambda name: ("k_proj" in name) + 2 * ("v_proj" in name)):
+        if not _STOCK_LEFTOVER.search(name):
+            ours = name
+            for pattern, replacement in _STOCK_NAMES:
+                ours = re.sub(pattern, replacement, ours)
+            parts.setdefault(ours, []).append(stock[name])
+    return {name: torch.cat(weights) for name, weights in parts.items()}

@@ -1,0 +1,1 @@
+"""Target dependency trees to token sequences and back."""
