@@ -53,4 +53,5 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = next((line.split(":")[1].strip() for line in info.splitlines() if "model name" in line), platform.machine())
     features = [flag for flag in ("avx512_bf16", "avx512_vnni", "amx_bf16") if flag in info]
-    return f"{name} ({', '.join(features) or 'no bf16 or int8'}), {torch.get_num_threads()} threads, torch {torch.__version__}"
+    name += f" ({', '.join(features) or 'no bf16 or int8'})"
+    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"

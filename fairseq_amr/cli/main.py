@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from fairseq_amr import __version__
-from fairseq_amr.cli import binarize, export, inspect, parse, prepare, score, translate
+from fairseq_amr.cli import binarize, experiment, export, inspect, parse, prepare, score, translate
 from fairseq_amr.errors import UserError
 
-_COMMANDS = [parse, prepare, binarize, inspect, export, translate, score]
+_COMMANDS = [parse, prepare, binarize, inspect, export, translate, score, experiment]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -25,7 +25,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args, unknown = parser.parse_known_args(argv)
+    if args.command == "experiment":
+        args.passed_on = [word for word in unknown if word != "--"]
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         args.run(args)
         sys.stdout.flush()

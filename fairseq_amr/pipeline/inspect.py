@@ -1,7 +1,7 @@
 """Statistics of a graph file or a data folder, and the graph of one sentence."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,15 +81,19 @@ def graph_in_file(file: GraphFile, position: int) -> tuple[str, LeviGraph]:
         raise UserError(f"Graph {position} ({file.path}:{record.line}) failed: {error}") from None
 
 
-def graph_in_folder(folder: DataFolder, split: str, position: int) -> tuple[str, LeviGraph]:
-    """The sentence and the graph as the model sees them, after subwords and unknown symbols."""
+def graphs_in_folder(folder: DataFolder, split: str) -> Callable[[int], LeviGraph]:
+    """Graphs by their index, as the model sees them: after subwords and unknown symbols."""
     folder.check_sidecar(split)
-    text, graphs = RowReader(folder.text(split, folder.source)), RowReader(folder.sidecar(split))
+    graphs = RowReader(folder.sidecar(split))
+    return lambda index: folder.vocabulary.decode(graphs.take(np.array([index])).values.tolist())
+
+
+def graph_in_folder(folder: DataFolder, split: str, position: int) -> tuple[str, LeviGraph]:
+    graph_of, text = graphs_in_folder(folder, split), RowReader(folder.text(split, folder.source))
     if position > len(text):
         raise UserError(f"The split '{split}' has {len(text):,} sentences.")
-    index = np.array([position - 1])
-    pieces = [folder.source_symbols[token] for token in text.take(index).values[:-1]]
-    return folder.codec.join(pieces), folder.vocabulary.decode(graphs.take(index).values.tolist())
+    pieces = [folder.source_symbols[token] for token in text.take(np.array([position - 1])).values[:-1]]
+    return folder.codec.join(pieces), graph_of(position - 1)
 
 
 def _all_rows(reader: RowReader) -> Iterable[Rows]:

@@ -49,7 +49,7 @@ def compare(
 ) -> Comparison:
     systems = [SystemScores(name, lines) for name, lines in outputs]
     reference_words = list(map(settings.words, references[0]))
-    bins = _length_bins([len(line.split()) for line in sources] if sources else list(map(len, reference_words)))
+    bins = length_bins([len(line.split()) for line in sources] if sources else list(map(len, reference_words)))
     metrics = {name: settings.metric(name) for name in metric_names}
     statistics = sentence_statistics(
         [system.outputs for system in systems], references, metric_names, settings, workers
@@ -112,7 +112,7 @@ def p_value(differences: NDArray[np.float64]) -> float:
     return min(1.0, 2 * float(rarer + 1) / (len(differences) + 1))
 
 
-def _length_bins(lengths: list[int]) -> dict[str, NDArray[np.int64]]:
+def length_bins(lengths: list[int]) -> dict[str, NDArray[np.int64]]:
     lows = [1, *(edge + 1 for edge in _LENGTH_EDGES)]
     labels = [*(f"{low}-{high}" for low, high in zip(lows, _LENGTH_EDGES, strict=False)), f"{lows[-1]}+"]
     places = np.searchsorted(_LENGTH_EDGES, lengths)

@@ -45,6 +45,7 @@ def adjust_fairseq_commands() -> None:
         if ours and not suppress_defaults:
             args = result[0] if parse_known else result
             args.tpu = given.tpu  # fairseq takes --bf16 to mean a TPU
+            args.load_checkpoint_on_all_dp_ranks = True  # broadcasting a checkpoint fails on its config
             if args.task == TASK and "beam" in args:
                 _adjust_generation(args, given)
         return result
@@ -65,6 +66,8 @@ def _given_flags(input_args: list[str] | None) -> argparse.Namespace:
 def _adjust_generation(args: argparse.Namespace, given: argparse.Namespace) -> None:
     fill_length_limit(given)
     args.max_len_a, args.max_len_b = given.max_len_a, given.max_len_b
+    if args.num_shards > 1 and args.distributed_world_size == 1:  # fairseq-generate ignores --num-shards
+        args.distributed_world_size, args.distributed_rank = args.num_shards, args.shard_id
     if args.bf16 and args.precision is None:
         args.precision = "bf16"
     folder = DataFolder.open(Path(utils.split_paths(args.data)[0]), args.source_lang, args.target_lang)

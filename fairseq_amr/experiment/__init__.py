@@ -1,0 +1,1 @@
+"""Trains and compares systems on one corpus."""

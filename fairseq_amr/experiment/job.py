@@ -1,0 +1,110 @@
+"""One system with one seed: trained, averaged and decoded by the stock commands, in a folder of its own."""
+
+import ctypes
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.data.staging import write_whole
+from fairseq_amr.errors import UserError
+from fairseq_amr.experiment.systems import Recipe
+
+PLUGIN = ["--user-dir", "fairseq_amr"]
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """Its output goes to NAME.log, and NAME.done marks it finished."""
+
+    name: str
+    command: list[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The folder's name holds a hash of the data and all settings, so no other settings can reuse it."""
+
+    label: str
+    seed: int
+    data: DataFolder
+    folder: Path
+    training_flags: list[str]
+    decoding_flags: list[str]
+    recipe: Recipe
+    probes: list[str]
+    is_control: bool
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "averaged.pt"
+
+    @property
+    def is_finished(self) -> bool:
+        return all((self.folder / f"{step.name}.done").exists() for step in self.steps())
+
+    def log(self, step: str) -> Path:
+        return self.folder / f"{step}.log"
+
+    def steps(self) -> list[Step]:
+        data, saved = str(self.data.root), self.folder / "checkpoints"
+        languages = ["-s", self.data.source, "-t", self.data.target]
+        train = ["fairseq-train", data, *languages, *PLUGIN, *self.training_flags, "--seed", str(self.seed)]
+        # A short run may save fewer checkpoints than the recipe averages.
+        count = (
+            min(self.recipe.averaged, len(list(saved.glob("checkpoint[0-9]*.pt"))) or 1)
+            if saved.exists()
+            else self.recipe.averaged
+        )
+        choice = ["--best" if self.recipe.by_validation else "--last", str(count)]
+        average = ["fairseq-amr", "export", str(saved), *choice, "--data", data, *languages, "--overwrite"]
+        generate = ["fairseq-generate", data, *languages, *PLUGIN, "--path", str(self.checkpoint), *self.decoding_flags]
+        return [
+            Step("train", [*train, "--save-dir", str(saved), "--log-format", "json"]),
+            Step("average", [*average, "--output", str(self.checkpoint)]),
+            *(Step(split, [*generate, "--gen-subset", split]) for split in ("valid", "test")),
+            *(Step(f"test-{probe}", [*generate, "--graph-control", probe]) for probe in self.probes),
+        ]
+
+    def run(self, show: Callable[[str], None]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.folder / "lock", blocking=False):
+                write_whole(self.folder / "settings.json", json.dumps([self.training_flags, self.decoding_flags]))
+                for number in range(len(self.steps())):
+                    self._run_step(self.steps()[number], show)
+        except Timeout:
+            show(f"# Another process is running {self.label}, seed {self.seed}.")
+
+    def _run_step(self, step: Step, show: Callable[[str], None]) -> None:
+        done = self.folder / f"{step.name}.done"
+        if done.exists():
+            return
+        show(f"{shlex.join(step.command)} > {shlex.quote(str(self.log(step.name)))}")
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        environment = {**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8"}
+        # Training resumes, so its log goes on. Other steps start again.
+        with self.log(step.name).open("ab" if step.name == "train" else "wb") as log:
+            result = subprocess.run(
+                step.command, stdout=log, stderr=subprocess.PIPE, env=environment, preexec_fn=_die_with_parent
+            )
+            log.write(result.stderr)
+        if result.returncode:
+            cause = result.stderr.decode(errors="replace").strip().rsplit("\n", 1)[-1]
+            raise UserError(f"{step.command[0]} failed for {self.label}; see {self.log(step.name)}. {cause}")
+        done.touch()
+
+
+def _die_with_parent() -> None:
+    """A training run left behind by a kill would write to the folder that the next run resumes from."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

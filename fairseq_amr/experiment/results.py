@@ -1,0 +1,201 @@
+"""Finished jobs to one table, a verdict and a report."""
+
+import html
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fairseq_amr.experiment.job import Job
+from fairseq_amr.pipeline.inspect import graphs_in_folder
+from fairseq_amr.scoring.comparison import (
+    DEFAULT_RESAMPLES,
+    Statistics,
+    bootstrap,
+    compare,
+    length_bins,
+    p_value,
+    sentence_statistics,
+)
+from fairseq_amr.scoring.files import read_sentences, read_translations, require_same_length
+from fairseq_amr.scoring.metrics import MetricSettings, repetition
+from fairseq_amr.scoring.report import Series, build_report, line_plot
+from fairseq_amr.scoring.tables import Table, format_p
+
+_SIGNIFICANT = 0.05
+_PROBE_NAMES = {"shuffled": "wrong graphs", "empty": "no graphs"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One system over its seeds. `statistics` are BLEU's, summed over seeds for each test sentence."""
+
+    label: str
+    jobs: list[Job]
+    outputs: list[list[str]]
+    statistics: Statistics
+    bleu: list[float]
+    chrf: list[float]
+    valid_bleu: list[float]
+    is_probe: bool
+
+    @property
+    def best(self) -> int:
+        """The seed that validation would choose."""
+        return int(np.argmax(self.valid_bleu))
+
+
+class Results:
+    def __init__(self, jobs: list[Job], settings: MetricSettings, workers: int) -> None:
+        self._data, self._settings, self._workers = jobs[0].data, settings, workers
+        self._bleu = settings.metric("bleu")
+        self._sources = read_sentences(self._data.raw("test", self._data.source))
+        self._references = read_sentences(self._data.raw("test", self._data.target))
+        self.rows = []
+        for label in dict.fromkeys(job.label for job in jobs):
+            own = [job for job in jobs if job.label == label]
+            valid = self._scores(own, "valid", "valid")[2]
+            for probe in ["", *own[0].probes]:
+                name, step = (
+                    (f"{label}, decoded with {_PROBE_NAMES[probe]}", f"test-{probe}") if probe else (label, "test")
+                )
+                self.rows.append(Row(name, own, *self._scores(own, step, "test"), valid, bool(probe)))
+        resampled = bootstrap(self._bleu, np.array([row.statistics for row in self.rows]), DEFAULT_RESAMPLES)
+        self._resampled = {row.label: scores for row, scores in zip(self.rows, resampled, strict=True)}
+
+    def _scores(
+        self, jobs: list[Job], step: str, split: str
+    ) -> tuple[list[list[str]], Statistics, list[float], list[float]]:
+        path = self._data.raw(split, self._data.target)
+        references, outputs = read_sentences(path), [read_translations(job.log(step)) for job in jobs]
+        require_same_length([(path, references), *zip((job.log(step) for job in jobs), outputs, strict=True)])
+        found = sentence_statistics(outputs, [references], ["bleu", "chrf"], self._settings, self._workers)
+        bleu, chrf = ([self._settings.metric(name).score(own.sum(0).tolist()) for own in found[name]] for name in found)
+        return outputs, found["bleu"].sum(0), bleu, chrf
+
+    def p(self, row: Row, other: Row) -> float | None:
+        return None if row is other else p_value(self._resampled[row.label] - self._resampled[other.label])
+
+    def best_job(self) -> Job | None:
+        """Of the system with the best mean on validation. Controls are not for use."""
+        usable = [row for row in self.rows if not row.is_probe and not row.jobs[0].is_control]
+        row = max(usable, key=lambda row: np.mean(row.valid_bleu), default=None)
+        return row.jobs[row.best] if row else None
+
+    def verdict(self) -> str:
+        rows = {row.label: row for row in self.rows}
+        if not {"amr", "text", "shuffled"} <= set(rows):
+            return "Whether the graph helps takes the systems amr, text and shuffled to say."
+        amr, gaps, wins = rows["amr"], [], []
+        for rival in (row for name, row in rows.items() if name in ("text", "text-matched", "shuffled", "empty")):
+            gap, p = np.mean(amr.bleu) - np.mean(rival.bleu), self.p(amr, rival) or 1
+            noise = np.sqrt((_spread(amr.bleu) ** 2 + _spread(rival.bleu) ** 2) / len(amr.bleu))
+            gaps.append(f"{gap:+.1f} BLEU against {rival.label} (p = {format_p(p)})")
+            wins.append(p < _SIGNIFICANT and gap > 2 * noise)
+        answer = "The graph helped" if all(wins) else "No evidence that the graph helped"
+        caution = " One seed cannot show how much training varies." if len(amr.bleu) == 1 else ""
+        return f"{answer}: amr is {', '.join(gaps)}.{caution}"
+
+    def records(self) -> list[dict[str, Any]]:
+        bins = length_bins([len(line.split()) for line in self._sources])
+        return [
+            {
+                "name": row.label,
+                "seeds": [job.seed for job in row.jobs],
+                "bleu": row.bleu,
+                "chrf": row.chrf,
+                "valid_bleu": None if row.is_probe else row.valid_bleu,
+                "p_bleu": self.p(row, self.rows[0]),
+                "bleu_by_length": {
+                    label: self._bleu.score(row.statistics[at].sum(0).tolist()) for label, at in bins.items()
+                },
+                "repetition": [repetition(list(map(self._settings.words, lines))) for lines in row.outputs],
+                "parameters": _parameters(row.jobs[0]),
+                "training_seconds": [_training_seconds(job) for job in row.jobs],
+            }
+            for row in self.rows
+        ]
+
+    def tables(self) -> list[Table]:
+        records = self.records()
+        rows = [
+            [
+                each["name"],
+                _mean(each["bleu"]),
+                format_p(each["p_bleu"]),
+                _mean(each["chrf"]),
+                _mean(each["valid_bleu"]) if each["valid_bleu"] else "",
+                f"{np.mean(each['repetition']):.2f}",
+                f"{each['parameters'] / 1e6:.2f}M",
+                f"{np.mean(each['training_seconds']) / 60:.1f}",
+            ]
+            for each in records
+        ]
+        caption = (
+            f"Test scores over {len(records[0]['seeds'])} seed(s), with their standard deviation. "
+            f"p is two-sided paired bootstrap over test sentences against {records[0]['name']}, with the seeds pooled. "
+            f"BLEU: {self._bleu.signature(1)}"
+        )
+        header = ["system", "BLEU", "p", "chrF", "valid BLEU", "repeats %", "parameters", "training minutes"]
+        by_length = [[each["name"], *(f"{bleu:.1f}" for bleu in each["bleu_by_length"].values())] for each in records]
+        return [
+            Table(caption, header, rows),
+            Table("BLEU by words in the source.", ["system", *records[0]["bleu_by_length"]], by_length),
+        ]
+
+    def report(self) -> str:
+        trained = [row for row in self.rows if not row.is_probe]
+        plots = [
+            line_plot([_curve(job, key) for row in trained for job in row.jobs], "updates", title)
+            for key, title in (
+                ("valid_nll_loss", "validation loss, bits a token"),
+                ("valid_accuracy", "validation accuracy, %"),
+            )
+        ]
+        opening = [f"<p><b>{html.escape(self.verdict())}</b></p>", *(table.render("html") for table in self.tables())]
+        opening += ["<h2>Learning curves</h2>", f'<div class="plots">{"".join(plots)}</div>']
+        opening.append("<p>Below, each system is its best seed on validation.</p>")
+        outputs = [(row.label, row.outputs[row.best]) for row in trained]
+        comparison = compare(
+            outputs, [self._references], self._sources, ["bleu", "chrf"], self._settings, 1000, self._workers
+        )
+        graph_of = None if self._data.manifest.graph_format == "none" else graphs_in_folder(self._data, "test")
+        return build_report(comparison, graph_of, "\n".join(opening))
+
+
+def _spread(values: list[float]) -> float:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
+def _mean(values: list[float]) -> str:
+    return f"{np.mean(values):.1f}" + (f" ± {_spread(values):.1f}" if len(values) > 1 else "")
+
+
+def _training_log(job: Job) -> str:
+    return job.log("train").read_text(encoding="utf-8", errors="replace")
+
+
+def _parameters(job: Job) -> int:
+    return int(re.findall(r"num\. shared model params: ([\d,]+)", _training_log(job))[-1].replace(",", ""))
+
+
+def _logged(job: Job, key: str) -> list[dict[str, str]]:
+    return [
+        json.loads(record) for record in re.findall(rf'\{{"epoch[^{{}}\n]*"{key}"[^{{}}\n]*\}}', _training_log(job))
+    ]
+
+
+def _training_seconds(job: Job) -> float:
+    """In updates alone. An epoch done again after a kill counts once."""
+    return sum(
+        {
+            each["train_num_updates"]: float(each["train_train_wall"]) for each in _logged(job, "train_train_wall")
+        }.values()
+    )
+
+
+def _curve(job: Job, key: str) -> Series:
+    points = {int(each["valid_num_updates"]): float(each[key]) for each in _logged(job, key)}
+    return job.label, sorted(points), [points[updates] for updates in sorted(points)]

@@ -1,0 +1,61 @@
+"""The systems that an experiment can compare, and the recipes that train them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class System:
+    """`arch` is None for the experiment's Transformer preset."""
+
+    flags: str = ""
+    arch: str | None = None
+    reads_graphs: bool = True
+    is_control: bool = False
+
+
+SYSTEMS = {
+    "text": System("--decoders text", reads_graphs=False),
+    "text-matched": System("--decoders text"),  # widened to the AMR model's size, which depends on the graphs
+    "amr": System(),
+    "direct": System("--encoder-integration direct"),
+    "no-integration": System("--encoder-integration none"),
+    "single-decoder": System("--decoders graph"),
+    "direct-single-decoder": System("--encoder-integration direct --decoders graph"),
+    "graph-to-sequence": System("--encoder-integration none --decoders graph"),
+    "shuffled": System("--graph-control shuffled", is_control=True),
+    "empty": System("--graph-control empty", is_control=True),
+    "cgru": System(arch="cgru", reads_graphs=False),
+    "amr_bilstm_gat": System(arch="amr_bilstm_gat"),
+    "dual2seq": System(arch="dual2seq"),
+}
+DEFAULT_SYSTEMS = ["text", "amr", "shuffled"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`averaged` is how many checkpoints make the model: the last ones, or with `by_validation` the best."""
+
+    preset: str
+    flags: str
+    averaged: int = 1
+    by_validation: bool = True
+    recurrent_flags: str = "--clip-norm 1"
+
+
+COMMON_FLAGS = (
+    "--criterion amr_label_smoothed_cross_entropy --optimizer adam --lr-scheduler inverse_sqrt "
+    "--best-checkpoint-metric accuracy --maximize-best-checkpoint-metric --keep-last-epochs 5"
+)
+_PAPER = "--adam-betas (0.9,0.998) --max-tokens 4096 --update-freq 2 --patience 20"
+# The authors' scheduler divides the step by 5, and peaks at 2 / sqrt(width * their warm-up steps).
+RECIPES = {
+    "small": Recipe(
+        "amr_transformer_tiny",
+        "--adam-betas (0.9,0.98) --lr 0.005 --warmup-updates 1000 --max-tokens 2048 --max-epoch 60",
+        averaged=5,
+        by_validation=False,
+        recurrent_flags="--lr 0.003 --warmup-updates 400 --clip-norm 1",
+    ),
+    "paper-en-de": Recipe("amr_transformer", f"{_PAPER} --lr 0.0007 --warmup-updates 80000 --max-update 300000"),
+    "paper-en-vi": Recipe("amr_transformer_iwslt", f"{_PAPER} --lr 0.0028 --warmup-updates 10000 --max-update 120000"),
+}

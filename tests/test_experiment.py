@@ -1,0 +1,86 @@
+import json
+import re
+import shlex
+import time
+
+import pytest
+from commands import installed, refused, run
+from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
+
+from fairseq_amr.experiment.systems import SYSTEMS
+
+SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
+EXPERIMENT = (
+    f"fairseq-amr experiment bin --output runs --seeds 1 --generate-flags='--max-len-b 25 --num-workers 0' {SIZES} "
+    "--max-epoch 8 --max-tokens 600 --warmup-updates 5 --num-workers 0"
+)
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    write_corpus(tmp_path)
+    run(f"fairseq-amr prepare {PREFIXES} --vocab-size 200 --no-moses", tmp_path)
+    return tmp_path
+
+
+def commands(result, program="fairseq-train"):
+    return [line for line in result.out.splitlines() if line.startswith(program)]
+
+
+def test_a_killed_experiment_carries_on_to_its_table_report_and_model(prepared):
+    process = installed(f"{EXPERIMENT} --only 2", prepared)
+    while not any(prepared.glob("runs/amr*/checkpoints/checkpoint2.pt")) and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    process.communicate()
+    result = run(EXPERIMENT, prepared)
+    assert "Loaded checkpoint" in next(prepared.glob("runs/amr*/train.log")).read_text()
+    summary = json.loads((prepared / "runs/results.json").read_text())
+    rows = {row["name"]: row for row in summary["systems"]}
+    assert list(rows) == ["text", "amr", "amr, decoded with wrong graphs", "amr, decoded with no graphs", "shuffled"]
+    assert rows["text"]["parameters"] < rows["amr"]["parameters"] == rows["shuffled"]["parameters"]
+    assert "against shuffled" in summary["verdict"] and summary["verdict"] in result.out
+    assert "Learning curves" in (prepared / "runs/report.html").read_text()
+
+    best = max(("text", "amr"), key=lambda name: rows[name]["valid_bleu"])
+    translated = run("fairseq-amr translate runs/model --input test.en --graphs test.amr --max-len-b 25", prepared)
+    (prepared / "out").write_text(translated.out)
+    scored = json.loads(run("fairseq-amr score --ref test.de out --json --resamples 0", prepared).out)
+    assert summary["exported"].startswith(best) and [scored["systems"][0]["bleu"]] == pytest.approx(rows[best]["bleu"])
+
+    assert run(f"{EXPERIMENT} --dry-run", prepared).out.count("(finished)") == 3
+    assert "(finished)" not in run(f"{EXPERIMENT} --dry-run --lr 0.004", prepared).out
+    write_lines(prepared / "train.de", [f"{line} ja" for line in lines_of(prepared / "train.de")])
+    run(f"fairseq-amr prepare {PREFIXES} --vocab-size 200 --no-moses --overwrite", prepared)
+    assert "(finished)" not in run(f"{EXPERIMENT} --dry-run", prepared).out
+
+
+def test_every_systems_printed_command_trains(prepared):
+    plan = run(f"fairseq-amr experiment bin --output runs --seeds 1 --dry-run --systems {','.join(SYSTEMS)}", prepared)
+    assert not (prepared / "runs").exists()
+    sizes = {}
+    for name, command in zip(SYSTEMS, commands(plan), strict=True):
+        result = run(
+            f"{command} --max-update 1 --max-tokens 100 --no-save --disable-validation --num-workers 0", prepared
+        )
+        sizes[name] = int(re.search(r"model params: ([\d,]+)", result.out + result.err)[1].replace(",", ""))
+    assert sizes["text-matched"] == pytest.approx(sizes["amr"], rel=0.001)
+    assert sizes["graph-to-sequence"] < sizes["single-decoder"] < sizes["direct"] < sizes["amr"] == sizes["empty"]
+
+
+def test_recipes_seeds_and_other_folders(prepared):
+    run(f"fairseq-amr prepare {PREFIXES} --vocab-size 100 --destdir other", prepared)
+    command = "fairseq-amr experiment bin --output runs --dry-run --systems amr amr@b --data b=other"
+    trainings = list(map(shlex.split, commands(run(f"{command} --recipe paper-en-vi --seeds 4,7 -- --bf16", prepared))))
+    assert [(words[1], words[words.index("--seed") + 1]) for words in trainings] == [
+        (folder, seed) for seed in "47" for folder in ("bin", "other")
+    ]
+    assert all({"amr_transformer_iwslt", "--bf16"} <= set(words) for words in trainings)
+    run(f"fairseq-amr prepare {PREFIXES} --testpref dev --destdir other --overwrite", prepared)
+    assert "different 'test' sets" in refused(command, prepared)
+
+
+def test_mistakes_get_one_message(prepared):
+    assert "no system 'arm'" in refused(f"{EXPERIMENT} --systems arm", prepared)
+    assert "Use --seeds" in refused(f"{EXPERIMENT} --seed 4", prepared)
+    assert "unrecognized arguments: --nonsense" in refused(f"{EXPERIMENT} --nonsense", prepared)
