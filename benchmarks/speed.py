@@ -94,9 +94,9 @@ class Benchmark:
         self.record("training", system, precision, rate, share, start_up, run.peak_megabytes)
 
     def decode(self, system: str, precision: str, batch: int) -> list[list[str]]:
-        """Every output has the same length. Batches are taken evenly from the test set, sorted by length."""
+        """Every output has the same length. Batches are spread over the lengths, and the first is start-up."""
         sentences = inspect_folder(self.data)["splits"]["test"]["sentences"]
-        stride = max(1, round(sentences / (self.args.sentences if batch > 1 else self.args.sentences / 16)))
+        stride = max(1, int(sentences / (self.args.sentences if batch > 1 else self.args.sentences / 24)))
         flags = ["--precision", precision] if system != "stock" else ["--task", "translation", *["--fp16"] * ON_GPU]
         run = timed(
             *["fairseq-generate", self.data.root, *PLUGIN, *flags, "--beam", BEAM, "--batch-size", batch],
@@ -104,11 +104,14 @@ class Benchmark:
             *["--min-len", self.args.length - 1, "--max-len-a", 0, "--max-len-b", self.args.length - 1],
             *["--distributed-world-size", stride, "--distributed-rank", stride // 2],
         )
-        count, rate = re.findall(r"Translated ([\d,]+) sentences .* \(([\d.]+) sentences/s", run.text)[0]
-        share = self.work(system, "test")[0].sentence(BEAM * self.args.length) * float(rate) / peak(precision)
-        start_up = run.seconds - int(count.replace(",", "")) / float(rate)
-        self.record(f"batch {batch}", system, precision, float(rate), share, start_up, run.peak_megabytes)
-        return self.sources([int(number) for number in re.findall(r"^S-(\d+)", run.text, re.MULTILINE)])
+        # A batch is printed when it is done, so the pause before its first line is the time it took.
+        printed = [index for index, (_, line) in enumerate(run.lines) if line.startswith("S-")][batch:]
+        ends = {index: max(at for at, line in run.lines[:index] if line.startswith("P-")) for index in printed[::batch]}
+        rate = len(printed) / sum(run.lines[index][0] - previous for index, previous in ends.items())
+        share = self.work(system, "test")[0].sentence(BEAM * self.args.length) * rate / peak(precision)
+        start_up = run.lines[printed[0]][0] - 2 * batch / rate
+        self.record(f"batch {batch}", system, precision, rate, share, start_up, run.peak_megabytes)
+        return self.sources([int(run.lines[index][1][2:].split()[0]) for index in printed])
 
     def sources(self, ids: list[int]) -> list[list[str]]:
         rows = RowReader(self.data.text("test", self.data.source)).take(np.array(ids)).split()
@@ -164,7 +167,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=["amr_transformer_iwslt", "amr_transformer"])
     parser.add_argument("--updates", type=int, default=100 if ON_GPU else 4, help="timed updates")
     parser.add_argument("--batches", type=int, nargs="*", default=[64, 1], help="decoding batch sizes")
-    parser.add_argument("--sentences", type=int, default=1024 if ON_GPU else 192, help="a sixteenth of it at batch 1")
+    parser.add_argument("--sentences", type=int, default=1024 if ON_GPU else 256, help="a 24th of it at batch 1")
     parser.add_argument("--length", type=int, default=30, help="tokens in every output")
     parser.add_argument("--words", type=int, default=24, help="mean sentence length of the generated corpus")
     parser.add_argument("--nodes", type=int, default=24, help="mean graph size of the generated corpus")

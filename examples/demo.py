@@ -12,7 +12,6 @@ from pathlib import Path
 import demo_grammar
 import sacrebleu
 
-SIZES = {"train": 2400, "dev": 60, "test": 200}
 PREFIXES = "-s en -t de --trainpref train --validpref dev --testpref test --destdir bin"
 TRAINING = (
     "--user-dir fairseq_amr --arch amr_transformer_tiny --criterion amr_label_smoothed_cross_entropy "
@@ -64,7 +63,7 @@ def report(outputs: dict[str, list[str]], examples: list[demo_grammar.Example]) 
 
 def main(folder: Path) -> dict[str, list[str]]:
     print(f"Writing a synthetic English-German corpus with AMR graphs to {folder}")
-    splits = demo_grammar.generate(SIZES)
+    splits = demo_grammar.generate(demo_grammar.SIZES)
     for earlier_output in ("bin", *SYSTEMS):
         shutil.rmtree(folder / earlier_output, ignore_errors=True)
     demo_grammar.write(splits, folder)

@@ -8,6 +8,7 @@ Three kinds of sentence:
   same nodes in the same order. They differ only in where one re-entrancy points.
 """
 
+import argparse
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,7 @@ VERBS = [
 ADJECTIVES = [("", ""), ("small", "klein"), ("old", "alt"), ("young", "jung"), ("brown", "braun")]
 STATES = [("hungry", "hungrig", "hunger-01"), ("tired", "müde", "tire-01"), ("sad", "traurig", "sad-02")]
 KINDS = ("plain", "sense", "reference")
+SIZES = {"train": 2400, "dev": 60, "test": 200}
 
 
 @dataclass(frozen=True)
@@ -127,3 +129,9 @@ def write(splits: dict[str, list[Example]], folder: Path) -> None:
         }
         for ending, lines in files.items():
             (folder / f"{split}.{ending}").write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Writes the synthetic corpus.")
+    parser.add_argument("folder", type=Path)
+    write(generate(SIZES), parser.parse_args().folder)

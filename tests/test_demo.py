@@ -22,7 +22,7 @@ def remove_edges(folder, split):
 
 
 def test_reference_pairs_differ_in_one_edge_alone():
-    splits = demo_grammar.generate(demo.SIZES)
+    splits = demo_grammar.generate(demo_grammar.SIZES)
     assert not {example.english for example in splits["train"]} & {example.english for example in splits["test"]}
     examples = [example for example in splits["test"] if example.kind == "reference"]
     assert len(examples) > 100
@@ -33,7 +33,7 @@ def test_reference_pairs_differ_in_one_edge_alone():
 
 
 def test_the_graph_settles_what_the_text_leaves_open(tmp_path, capsys):
-    outputs, examples = demo.main(tmp_path), demo_grammar.generate(demo.SIZES)["test"]
+    outputs, examples = demo.main(tmp_path), demo_grammar.generate(demo_grammar.SIZES)["test"]
     assert "synthetic" in capsys.readouterr().out
     for kind in ("sense", "reference"):
         assert demo.share_right(outputs["amr"], examples, kind) >= 0.95

@@ -9,8 +9,10 @@ from toy_models import TASK, TRANSFORMER, VARIANTS, batch, build, examples, logi
 
 from fairseq_amr.criterions.label_smoothed import AmrCriterion, AmrCriterionConfig
 from fairseq_amr.graphs.amr import parse_penman
-from fairseq_amr.modules import attention, segments, subgraphs
+from fairseq_amr.modules import attention, cache, cpu_kernels, segments, subgraphs
 from fairseq_amr.modules.dropout import Dropout
+from fairseq_amr.modules.frozen import freeze
+from fairseq_amr.modules.linear import Linear
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -62,7 +64,9 @@ def test_batch_mates_do_not_change_logits(variant, left_pad):
 
 
 @every_variant
-def test_steps_equal_teacher_forcing(variant):
+@pytest.mark.parametrize("kernels", [cpu_kernels.DTYPES, ()], ids=["kernel", "torch"])
+def test_steps_equal_teacher_forcing(variant, kernels, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "DTYPES", kernels)
     model, items = build(variant), examples(4)
     for item in items:
         item.target = torch.randint(4, 70, (40,))  # longer than the cache's first allocation
@@ -138,6 +142,28 @@ def test_torch_scatter_agrees_with_torch(monkeypatch):
         output = torch.cat(logits(model, examples(5)))
         results.append((output, *torch.autograd.grad(output.square().mean(), list(model.parameters()))))
     close(*results)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize(("heads", "size"), [(8, 64), (3, 7)])
+def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, size):
+    torch.manual_seed(0)
+    query, table = torch.randn(23, 3 * heads * size).to(dtype), torch.randn(200, 2 * heads * size).to(dtype)
+    query[0] *= 100
+    view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,))
+    expected = cache.attend_rows(query.double(), table.double(), *view, heads)
+    close(cpu_kernels.attend_rows(query, table, *view, heads).double(), expected, tolerance)
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_an_int8_layer_is_close_and_ignores_batch_mates(relu):
+    torch.manual_seed(0)
+    layer = Linear(512, 600, relu=relu)
+    x = (torch.randn(37, 512) * torch.logspace(-2, 2, 37)[:, None]).bfloat16()
+    x[5] = 0
+    quantized, expected = freeze(torch.nn.Sequential(layer), "int8", []), layer(x.float()).detach()
+    assert ((quantized(x) - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
+    close(quantized(x[:3]), quantized(x)[:3], 0.005)
 
 
 def test_fused_adam_takes_fairseqs_steps():

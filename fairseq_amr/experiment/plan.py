@@ -30,8 +30,8 @@ class Plan:
 
     def jobs(self) -> list[Job]:
         """Seed by seed, so that adding seeds leaves the earlier jobs their numbers."""
-        for folder in (self.data, *self.other_data.values()):
-            self._check(folder)
+        for data in (self.data, *self.other_data.values()):
+            self._check(data)
         settings = [(label, *self._settings(label)) for label in self.systems]
         jobs = []
         for seed in self.seeds:

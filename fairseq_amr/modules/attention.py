@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fairseq_amr.data.indexed import Integers
-from fairseq_amr.modules.linear import Linear
+from fairseq_amr.modules.linear import Linear, suits_onednn
 from fairseq_amr.modules.packing import HeadLayout, Packed
 
 # Takes projected positions and gives their heads' contexts, joined.
@@ -19,15 +19,19 @@ _CPU_GROUP_COST = 6_000
 _GPU_GROUP_COST = 1_000_000
 # Beyond this many scores a sequence, keeping them for the backward pass takes too much memory.
 _MAX_EXPLICIT_SCORES = 320 * 320
+_WORTH_COMPILING = 30_000_000
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:
     """Eq. 2 for [B, H, L, d] blocks. `bias` is [B, 1, masks, L, S]; each mask adds L rows to the result."""
     masks = bias.size(2)
     if query.is_cpu and query.size(2) * key.size(2) <= _MAX_EXPLICIT_SCORES:
-        # The fused CPU kernel is several times slower than this on sentences, above all in bf16.
-        q, k, v = query.float(), key.float(), value.float()
-        scores = torch.add(bias.float(), (q @ k.mT)[:, :, None], alpha=query.size(-1) ** -0.5)
+        # The fused CPU kernel is several times slower than this on sentences.
+        # Half-precision products are compiled for each new shape, which only large ones repay.
+        large = query.dtype == torch.bfloat16 and suits_onednn(query) and query.numel() * key.size(2) > _WORTH_COMPILING
+        dtype = query.dtype if large else torch.promote_types(query.dtype, torch.float32)
+        q, k, v = query.to(dtype), key.to(dtype), value.to(dtype)
+        scores = torch.add(bias.to(dtype), (q @ k.mT)[:, :, None], alpha=query.size(-1) ** -0.5)
         weights = scores.softmax(-1).flatten(2, 3)
         return ((nn.functional.dropout(weights, dropout) if dropout else weights) @ v).to(query.dtype)
     query = query.repeat(1, 1, masks, 1) if masks > 1 else query

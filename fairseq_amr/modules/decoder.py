@@ -38,10 +38,8 @@ class DecoderStack(nn.Module):
         return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
 
     def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
-        cached = state.memory(self._project(memory), memory)
-        return [
-            (state.history(self.shape.width).attend, partial(cached.attend, layer)) for layer in range(len(self.layers))
-        ]
+        read = state.memory(memory)
+        return [(state.history(self.shape.width), partial(read, projected)) for projected in self._project(memory)]
 
     def _project(self, memory: Packed) -> Iterator[Tensor]:
         return (layer.memory_attention.key_value(memory.values) for layer in self.layers)

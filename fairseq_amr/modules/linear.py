@@ -18,13 +18,14 @@ def suits_onednn(x: Tensor) -> bool:
 _HAS_BF16 = HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def round_up_rows(x: Tensor) -> Tensor:
+def rounded_up(rows: int) -> int:
     """oneDNN spends milliseconds compiling for each new shape, so row counts come in 8 steps to a doubling."""
-    rows = len(x)
-    step = 1 << max(rows.bit_length() - 4, 0)
-    if rows % step == 0 or not suits_onednn(x):
-        return x
-    return torch.cat([x, x.new_zeros(-rows % step, x.size(1))])
+    return rows + -rows % (1 << max(rows.bit_length() - 4, 0))
+
+
+def round_up_rows(x: Tensor) -> Tensor:
+    missing = rounded_up(x.size(0)) - x.size(0)
+    return torch.cat([x, x.new_zeros(missing, x.size(1))]) if missing and suits_onednn(x) else x
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:

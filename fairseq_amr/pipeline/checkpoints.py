@@ -44,7 +44,7 @@ def average_weights(checkpoints: list[Checkpoint]) -> dict[str, Tensor]:
         if layout(other) != layout(first):
             raise UserError(f"{other.path} and {first.path} are different architectures, and cannot be averaged.")
     return {
-        name: (sum(each.state["model"][name].double() for each in checkpoints) / len(checkpoints)).float()
+        name: torch.stack([each.state["model"][name] for each in checkpoints]).double().mean(0).float()
         for name in first.state["model"]
     }
 

@@ -43,6 +43,7 @@ class TreeEncoder:
 
     def encode(self, numbers: Integers, lines: Iterable[str]) -> Iterator[Rows]:
         index = self.folder.symbol_index
+        assert self.folder.subwords
         items = chunked(zip(numbers.tolist(), lines, self._bodies(numbers), strict=True))
         for chunk in ordered_map(partial(_linearize_chunk, self.folder.subwords), items, self.options.workers):
             for _, moved, mismatch in chunk:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import penman
@@ -24,7 +24,7 @@ from fairseq_amr.trees.tree import to_conllu
 
 from fairseq.data import data_utils  # isort: skip
 
-Graph = str | penman.Graph | None
+Graph: TypeAlias = str | penman.Graph | None
 
 
 @dataclass(frozen=True)

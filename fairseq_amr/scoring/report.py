@@ -110,7 +110,9 @@ def _examples(comparison: Comparison, graph_of: Callable[[int], LeviGraph | None
     for title, gap in gaps.items():
         rows = [int(row) for row in np.argsort(-gap * weights, kind="stable")[:_EXAMPLES_EACH_WAY] if gap[row] > 0]
         parts += [f"<h2>{html.escape(title)}</h2>"] * bool(rows)
-        parts += [_example(comparison, row, scores[:, row], graph_of(row) if graph_of else None) for row in rows]
+        parts += [
+            _example(comparison, row, scores[:, row].tolist(), graph_of(row) if graph_of else None) for row in rows
+        ]
     return parts
 
 
