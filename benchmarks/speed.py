@@ -109,7 +109,7 @@ class Benchmark:
         ends = {index: max(at for at, line in run.lines[:index] if line.startswith("P-")) for index in printed[::batch]}
         rate = len(printed) / sum(run.lines[index][0] - previous for index, previous in ends.items())
         share = self.work(system, "test")[0].sentence(BEAM * self.args.length) * rate / peak(precision)
-        start_up = run.lines[printed[0]][0] - 2 * batch / rate
+        start_up = 2 * ends[printed[0]] - run.lines[printed[0]][0]  # the first batch's end, less the second's time
         self.record(f"batch {batch}", system, precision, rate, share, start_up, run.peak_megabytes)
         return self.sources([int(run.lines[index][1][2:].split()[0]) for index in printed])
 

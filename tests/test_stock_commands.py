@@ -156,6 +156,12 @@ def test_a_stock_transformer_needs_no_sidecars(workspace, task):
     assert run(f"{GENERATE} checkpoints/checkpoint_last.pt --task {task} --max-len-b 4", workspace).translations
 
 
+def test_fairseq_works_on_the_folder_without_the_plugin(binarized, tmp_path):
+    bleu = "--eval-bleu --eval-bleu-args '{\"max_len_b\": 4}'"
+    run(f"fairseq-train bin {OPTIMIZE} {STOCK_MODEL} {bleu} --max-update 2 --save-dir {tmp_path}", binarized)
+    assert run(f"fairseq-generate bin --path {tmp_path}/checkpoint_last.pt --max-len-b 4", binarized).translations
+
+
 def test_a_stock_transformer_joins_an_ensemble(trained, tmp_path):
     run(f"fairseq-train bin {TRAIN} {STOCK_MODEL} --max-update 2 --save-dir {tmp_path}", trained)
     assert run(f"{GENERATE} {AMR}:{tmp_path}/checkpoint_last.pt --max-len-b 9", trained).translations

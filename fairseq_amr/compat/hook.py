@@ -4,6 +4,7 @@ fairseq's commands import it before they read --user-dir, so `fairseq_amr.pth` s
 `fairseq.*` here. Other processes never load this module.
 """
 
+import argparse
 import dataclasses
 import functools
 import importlib
@@ -82,16 +83,38 @@ def _only_line_feeds_end_lines(module: Any) -> Iterator[None]:
     module.open = functools.partial(open, newline="\n")
 
 
+@contextmanager
+def _no_encoder_fast_path(module: Any) -> Iterator[None]:
+    """In 0.12.2 it crashes on today's torch, whenever a post-norm Transformer decodes."""
+    yield
+    module.TransformerEncoderLayerBase.can_use_fastpath = property(lambda _: False, lambda _, value: None)
+
+
+@contextmanager
+def _loadable_checkpoints(module: ModuleType) -> Iterator[None]:
+    """Keep torch's safe loader on, and admit what --eval-bleu and argparse-style models save."""
+    import numpy as np
+    import torch
+
+    yield
+    numpy_builders = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    dtypes = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, *numpy_builders, *dtypes]
+    torch.serialization.add_safe_globals(allowed)
+
+
 def _no_import_time_log(module: ModuleType) -> AbstractContextManager[None]:
     """A speech task asks for tensorboardX on standard output, in the middle of users' results."""
     return replaced(logging.getLogger(module.__name__), "disabled", True)
 
 
 _AROUND_IMPORT: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] = {
+    "fairseq.checkpoint_utils": _loadable_checkpoints,
     "fairseq.dataclass.configs": _hashable_dataclasses,
     "fairseq.models.transformer.transformer_config": _hashable_dataclasses,
     "fairseq.file_chunker_utils": _only_line_feeds_end_lines,
     "fairseq.models.model_utils": _optional_torchscript,
+    "fairseq.modules.transformer_layer": _no_encoder_fast_path,
     "fairseq.tasks.text_to_speech": _no_import_time_log,
     "fairseq.utils": _user_dir_by_name,
 }

@@ -1,13 +1,11 @@
 """Mends to a loaded fairseq. They apply once the plugin is registered, and edit no installed file."""
 
-import argparse
 import functools
 import sys
 import warnings
 from types import TracebackType
 from typing import Any
 
-import numpy as np
 import torch
 from fairseq import checkpoint_utils
 from fairseq.data import data_utils
@@ -26,7 +24,6 @@ _DEAD_ENCODER_WEIGHTS = [
 
 def apply() -> None:
     _remove_dead_encoder_weights()
-    _allow_checkpoint_values()
     _restore_task_state_on_resume()
     _save_master_weights()
     _copy_checkpoints_whole()
@@ -35,7 +32,7 @@ def apply() -> None:
 
 
 def _remove_dead_encoder_weights() -> None:
-    """0.12.2 copies each encoder layer's weights for a fast path that crashes on today's torch."""
+    """0.12.2 copies each encoder layer's weights for its fast path, and unused weights break torch's DDP."""
     layer = TransformerEncoderLayerBase
     if "_load_from_state_dict" not in vars(layer):
         return
@@ -44,7 +41,6 @@ def _remove_dead_encoder_weights() -> None:
     @functools.wraps(stock_init)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         stock_init(self, *args, **kwargs)
-        self.can_use_fastpath = False
         for name in _DEAD_ENCODER_WEIGHTS:
             delattr(self, name)
 
@@ -55,14 +51,6 @@ def _remove_dead_encoder_weights() -> None:
 
     layer.__init__ = init
     layer._load_from_state_dict = load
-
-
-def _allow_checkpoint_values() -> None:
-    """Keep torch's safe loader on, and admit what --eval-bleu and argparse-style models save."""
-    numpy_builders = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]]
-    dtypes = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
-    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, *numpy_builders, *dtypes]
-    torch.serialization.add_safe_globals(allowed)
 
 
 def _restore_task_state_on_resume() -> None:
