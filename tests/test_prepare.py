@@ -95,6 +95,8 @@ def test_workers_and_file_forms_do_not_change_a_byte(tmp_path):
         saved = b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n").removesuffix(b"\r\n")
         path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(saved))
         path.unlink()
+    with gzip.open(tmp_path / "saved/dev.en.gz", "ab") as file:
+        file.write(b"\r\n\r\n \r\n")
     run(f"{PREPARE} --workers 1", tmp_path / "clean")
     run(f"{PREPARE} --workers 3", tmp_path / "saved")
     assert contents(tmp_path / "saved/bin") == contents(tmp_path / "clean/bin")

@@ -47,6 +47,12 @@ def test_significance_separates_a_real_gap_from_noise(outputs):
     assert low < good["bleu"] < high < low + 8
 
 
+def test_blank_lines_at_the_end_of_one_file_change_nothing(outputs):
+    expected = score("--ref test.de good --metrics bleu", outputs)
+    write_lines(outputs / "good", [*lines_of(outputs / "good"), "", " "])
+    assert score("--ref test.de good --metrics bleu", outputs) == expected
+
+
 def test_lengths_and_repetition(tmp_path):
     short, long = "a b c d e", " ".join("abcdefghijkl")
     write_lines(tmp_path / "ref", [short, long])

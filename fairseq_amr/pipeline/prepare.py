@@ -1,64 +1,29 @@
 """Raw parallel text and graphs to a data folder."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fairseq_amr.data.folder import DataFolder
-from fairseq_amr.data.indexed import Integers, Rows, RowWriter, smallest_dtype
 from fairseq_amr.data.manifest import Manifest, TextSettings
-from fairseq_amr.data.staging import Stage, staged
-from fairseq_amr.data.vocabulary import END, GraphVocabulary, write_dictionary
+from fairseq_amr.data.staging import staged
+from fairseq_amr.data.vocabulary import GraphVocabulary, write_dictionary
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.pairing import pick
 from fairseq_amr.graphs.records import GraphFile
-from fairseq_amr.parallel import chunked
 from fairseq_amr.pipeline.align import AlignedGraphs, AlignOptions, align_graphs
 from fairseq_amr.pipeline.cleaning import Cleaning, hold_out
 from fairseq_amr.pipeline.corpus import Split
-from fairseq_amr.pipeline.progress import counted
-from fairseq_amr.pipeline.sidecars import write_sidecar
-from fairseq_amr.pipeline.target_trees import TreeEncoder, symbols_for
-from fairseq_amr.pipeline.tokenized import Side, Tokenized, count_pairs, tokenize_corpus
+from fairseq_amr.pipeline.parts import Corpus, Part, write_part
+from fairseq_amr.pipeline.target_trees import symbols_for
+from fairseq_amr.pipeline.tokenized import Side, count_pairs, tokenize_corpus
 from fairseq_amr.text.learn_subwords import learn_subwords
-from fairseq_amr.text.lines import find_file, read_lines, require_file
+from fairseq_amr.text.lines import find_file, require_file
 from fairseq_amr.text.subwords import Subwords
 
 DEFAULT_VOCAB_SIZE = 8000
 _SUBWORD_SAMPLE_PAIRS = 500_000
-
-
-@dataclass(frozen=True)
-class Corpus:
-    """The files of one prefix, read once."""
-
-    prefix: str
-    paths: list[Path]
-    text: Tokenized
-    graphs: AlignedGraphs | None
-    trees: AlignedGraphs | None
-
-
-@dataclass(frozen=True)
-class Part:
-    """The lines of a corpus that make one split."""
-
-    name: str
-    corpus: Corpus
-    lines: Integers
-    dropped: dict[str, Integers] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def summary(self) -> str:
-        report = [f"{self.name}: {len(self.lines):,} sentences from {self.corpus.prefix}"]
-        for reason, lines in self.dropped.items():
-            if len(lines):
-                shown = ", ".join(map(str, lines[:5] + 1)) + (", ..." if len(lines) > 5 else "")
-                report.append(f"  dropped {len(lines):,} with {reason} (line {shown})")
-        return "\n".join(report + self.notes)
 
 
 @dataclass(frozen=True)
@@ -92,7 +57,7 @@ class Preparation:
             # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
             stored = self.folder.at(stage.files if is_new else self.folder.root)
             for part in parts:
-                self._write(part, stored, manifest, stage)
+                write_part(part, stored, output, manifest, self.options, self.command)
             manifest.write(output.manifest_path)
             size = len(stored.source_symbols)
         graphs = [corpus.graphs.summary() for corpus in corpora if corpus.graphs] or [self._text_only_note()]
@@ -208,38 +173,6 @@ class Preparation:
             output.write_vocabulary(vocabulary, manifest)
         manifest.write(output.manifest_path)
 
-    def _write(self, part: Part, stored: DataFolder, manifest: Manifest, stage: Stage) -> None:
-        output, corpus = stored.at(stage.files), part.corpus
-        for side, (path, language) in enumerate(zip(corpus.paths, (output.source, output.target), strict=False)):
-            chunks = chunked(corpus.text.lines(side, part.lines), 10_000)
-            chunks = counted(chunks, f"encoding {part.name}.{language}", "lines", len(part.lines))
-            trees = TreeEncoder(stored, corpus.trees, self.options) if side and stored.has_tree_targets else None
-            encoded = (
-                trees.encode(part.lines, itertools.chain.from_iterable(chunks))
-                if trees
-                else _encode(chunks, stored, self.options)
-            )
-            with RowWriter(output.text(part.name, language), smallest_dtype(len(stored.source_symbols))) as writer:
-                for rows in encoded:
-                    writer.append(rows)
-            part.notes.extend(trees.summary() if trees and corpus.trees else [])
-            if part.name != "train":
-                _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
-        _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))
-        if corpus.graphs:
-            source = output.text(part.name, output.source)
-            record = write_sidecar(
-                output, part.name, corpus.graphs, part.lines, stored.vocabulary, source, self.command
-            )
-            manifest.sidecars[part.name] = record
-        manifest.provenance[part.name] = {
-            "prefix": corpus.prefix,
-            "whole": len(part.lines) == len(corpus.text.lengths),
-            "command": self.command,
-            "sentences": len(part.lines),
-            "dropped": {reason: len(lines) for reason, lines in part.dropped.items()},
-        }
-
     def _text_only_note(self) -> str:
         trees = find_file(self.splits[0].graph_path("conllu", self.folder.source))
         return "Text only: no graphs were read." + (f" To use {trees}, pass --graph-format conllu." if trees else "")
@@ -247,16 +180,3 @@ class Preparation:
 
 def _is_of(file_name: str, parts: list[Part]) -> bool:
     return any(file_name.startswith(f"{part.name}.") for part in parts)
-
-
-def _encode(chunks: Iterable[list[str]], folder: DataFolder, options: AlignOptions) -> Iterator[Rows]:
-    assert folder.subwords
-    index = folder.symbol_index
-    for lines in chunks:
-        pieces = folder.subwords.split_all(lines, options.workers)
-        yield Rows.of([[*map(index.__getitem__, line), END] for line in pieces])
-
-
-def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{line}\n" for line in lines)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +45,22 @@ class Tokenized:
 
 
 def count_pairs(paths: list[Path]) -> int:
+    """Blank lines after the end of the shorter file do not count."""
     counts = [sum(1 for _ in read_lines(path)) for path in paths]
-    if len(set(counts)) > 1:
+    surplus = islice(read_lines(paths[counts.index(max(counts))]), min(counts), None)
+    if len(set(counts)) > 1 and any(line.strip() for line in surplus):
         raise UserError(
             f"{paths[0]} has {counts[0]:,} lines but {paths[1]} has {counts[1]:,}. Each line needs its translation."
             + "".join(map(carriage_return_hint, paths))
         )
-    if not counts[0]:
-        raise UserError(f"{paths[0]} is empty.")
-    return counts[0]
+    if not min(counts):
+        raise UserError(f"{paths[counts.index(0)]} is empty.")
+    return min(counts)
 
 
 def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: bool, workers: int) -> Tokenized:
     files = [Path(f"{scratch}.{number}") for number in range(len(sides))]
-    pairs = chunked(zip(*(read_lines(side.path) for side in sides), strict=True))
+    pairs = chunked(zip(*(read_lines(side.path) for side in sides), strict=False))
     work = partial(_tokenize_chunk, [side.moses_language for side in sides], with_keys)
     if any(side.moses_language for side in sides):
         moses.tokenize("a", "en")  # loads sacremoses here, and not once in each worker

@@ -32,6 +32,11 @@ def read_translations(path: Path) -> list[str]:
 
 
 def require_same_length(files: list[tuple[Path, list[str]]]) -> None:
+    """Blank lines after the end of the shortest file are a habit of editors, and are removed."""
+    shortest = min(len(lines) for _, lines in files)
+    if not any(line.strip() for _, lines in files for line in lines[shortest:]):
+        for _, lines in files:
+            del lines[shortest:]
     first, expected = files[0]
     for path, lines in files[1:]:
         if len(lines) != len(expected):

@@ -25,12 +25,12 @@ _HEAD = """<!doctype html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1f2937; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #e5e7eb; vertical-align: top }
+th, td { padding: .3rem .7rem; border-bottom: 1px solid #e5e7eb; vertical-align: top; text-align: left }
 svg { max-width: 100%; height: auto }
-.plots, .example { display: flex; flex-wrap: wrap; gap: 1rem 2rem; align-items: start }
+.plots, .example { display: flex; flex-wrap: wrap; gap: 1rem 2rem; margin-top: 1rem; align-items: start }
 .example { border-top: 2px solid #9ca3af; padding: .8rem 0 }
 .example > * { flex: 1 1 26rem; min-width: 0 }
-.example th { text-align: left; max-width: 11rem; overflow-wrap: anywhere }
+.example th { min-width: 7rem; overflow-wrap: anywhere }
 .example td[dir] { width: 100% }
 small { color: #6b7280 }
 </style>

@@ -44,6 +44,12 @@ def read_undecoded(path: Path | None) -> Iterator[str]:
     try:
         # Only a line feed ends a line: corpora hold stray carriage returns.
         with opener(path or 0, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="\n") as file:
+            first = file.readline()
+            if not first.endswith("\n") and "\r" in first.rstrip():
+                raise UserError(
+                    f"{path or 'Standard input'} has bare carriage returns and no line feed. Save it with LF or CRLF."
+                )
+            yield from [first] if first else []
             yield from file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file: {error}") from None
