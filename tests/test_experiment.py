@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shlex
 import time
@@ -7,7 +8,11 @@ import pytest
 from commands import installed, refused, run
 from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
 
-from fairseq_amr.experiment.systems import SYSTEMS
+from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.experiment.plan import Plan
+from fairseq_amr.experiment.results import Results
+from fairseq_amr.experiment.systems import RECIPES, SYSTEMS
+from fairseq_amr.scoring.metrics import MetricSettings
 
 SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
 EXPERIMENT = (
@@ -84,3 +89,22 @@ def test_mistakes_get_one_message(prepared):
     assert "no system 'arm'" in refused(f"{EXPERIMENT} --systems arm", prepared)
     assert "Use --seeds" in refused(f"{EXPERIMENT} --seed 4", prepared)
     assert "unrecognized arguments: --nonsense" in refused(f"{EXPERIMENT} --nonsense", prepared)
+
+
+@pytest.mark.parametrize(
+    ("amr", "shuffled", "helped"),
+    [([0.1, 0.1], [0.3, 0.3], True), ([0.1, 0.1], [0.1, 0.1], False), ([0.0, 0.35], [0.3, 0.3], False)],
+    ids=["beats both", "the control is as good", "seeds disagree"],
+)
+def test_the_verdict_needs_a_clear_win_over_text_and_the_control(prepared, amr, shuffled, helped):
+    """Finished jobs are simulated: each outputs the reference with a given share of its words wrong."""
+    data, recipe, rng = DataFolder.open(prepared / "bin"), RECIPES["small"], random.Random(0)
+    error_rates = {"text": [0.3, 0.3], "amr": amr, "shuffled": shuffled}
+    jobs = Plan(data, {}, prepared / "runs", list(error_rates), [0, 1], recipe, recipe.preset, [], []).jobs()
+    for job in jobs:
+        job.folder.mkdir(parents=True)
+        for step in job.steps()[2:]:
+            references, rate = lines_of(data.raw(step.name.split("-")[0], "de")), error_rates[job.label][job.seed]
+            noisy = (" ".join(word if rng.random() >= rate else "x" for word in line.split()) for line in references)
+            write_lines(job.log(step.name), noisy)
+    assert Results(jobs, MetricSettings(), 1).verdict().startswith("The graph helped") == helped

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_amr.cli import flags
+from fairseq_amr.compat import require_fairseq
 from fairseq_amr.errors import UserError
 from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, RECIPES, SYSTEMS
 
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    require_fairseq()
     jobs = _plan(args).jobs()
     if args.only and args.only > len(jobs):
         raise UserError(f"There are {len(jobs)} jobs, numbered from 1.")

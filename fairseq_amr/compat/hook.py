@@ -103,6 +103,14 @@ def _loadable_checkpoints(module: ModuleType) -> Iterator[None]:
     torch.serialization.add_safe_globals(allowed)
 
 
+@contextmanager
+def _no_syntax_warning(module: ModuleType) -> Iterator[None]:
+    """Python 3.12 warns of an escape in a speech model, wherever the installer did not compile it beforehand."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)
+        yield
+
+
 def _no_import_time_log(module: ModuleType) -> AbstractContextManager[None]:
     """A speech task asks for tensorboardX on standard output, in the middle of users' results."""
     return replaced(logging.getLogger(module.__name__), "disabled", True)
@@ -114,6 +122,7 @@ _AROUND_IMPORT: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] 
     "fairseq.models.transformer.transformer_config": _hashable_dataclasses,
     "fairseq.file_chunker_utils": _only_line_feeds_end_lines,
     "fairseq.models.model_utils": _optional_torchscript,
+    "fairseq.models.wav2vec.wav2vec2_asr": _no_syntax_warning,
     "fairseq.modules.transformer_layer": _no_encoder_fast_path,
     "fairseq.tasks.text_to_speech": _no_import_time_log,
     "fairseq.utils": _user_dir_by_name,

@@ -104,7 +104,10 @@ def portable_config(arch: str, config: dict[str, Any]) -> dict[str, Any]:
     """The settings that shape the model, and none of the paths and other flags that fairseq stores with them."""
     kind = ARCH_MODEL_REGISTRY.get(arch)
     if kind and issubclass(kind, PackedModel):
-        names = {field.name for field in dataclasses.fields(MODEL_DATACLASS_REGISTRY[arch])} - {"_name"}
+        names = {field.name for field in dataclasses.fields(MODEL_DATACLASS_REGISTRY[arch])} - {
+            "_name",
+            "init_text_from",
+        }
         return {name: value for name, value in config.items() if name in names}
     if kind is not TransformerModel:
         raise UserError(f"A model folder holds one of this plugin's models or fairseq's transformer, not '{arch}'.")
