@@ -53,6 +53,7 @@ class Results:
         self._bleu = settings.metric("bleu")
         self._sources = read_sentences(self._data.raw("test", self._data.source))
         self._references = read_sentences(self._data.raw("test", self._data.target))
+        self._bins = length_bins([len(line.split()) for line in self._sources])
         self.rows = []
         for label in dict.fromkeys(job.label for job in jobs):
             own = [job for job in jobs if job.label == label]
@@ -87,7 +88,7 @@ class Results:
     def verdict(self) -> str:
         rows = {row.label: row for row in self.rows}
         if not {"amr", "text", "shuffled"} <= set(rows):
-            return "Whether the graph helps takes the systems amr, text and shuffled to say."
+            return "No verdict on the graph: that needs the systems amr, text and shuffled."
         amr, gaps, wins = rows["amr"], [], []
         for rival in (row for name, row in rows.items() if name in ("text", "text-matched", "shuffled", "empty")):
             gap, p = np.mean(amr.bleu) - np.mean(rival.bleu), self.p(amr, rival) or 1
@@ -99,7 +100,6 @@ class Results:
         return f"{answer}: amr is {', '.join(gaps)}.{caution}"
 
     def records(self) -> list[dict[str, Any]]:
-        bins = length_bins([len(line.split()) for line in self._sources])
         return [
             {
                 "name": row.label,
@@ -109,7 +109,7 @@ class Results:
                 "valid_bleu": None if row.is_probe else row.valid_bleu,
                 "p_bleu": self.p(row, self.rows[0]),
                 "bleu_by_length": {
-                    label: self._bleu.score(row.statistics[at].sum(0).tolist()) for label, at in bins.items()
+                    label: self._bleu.score(row.statistics[at].sum(0).tolist()) for label, at in self._bins.items()
                 },
                 "repetition": [repetition(list(map(self._settings.words, lines))) for lines in row.outputs],
                 "parameters": _parameters(row.jobs[0]),
@@ -140,6 +140,7 @@ class Results:
         )
         header = ["system", "BLEU", "p", "chrF", "valid BLEU", "repeats %", "parameters", "training minutes"]
         by_length = [[each["name"], *(f"{bleu:.1f}" for bleu in each["bleu_by_length"].values())] for each in records]
+        by_length.append(["(sentences)", *(str(len(rows)) for rows in self._bins.values())])
         return [
             Table(caption, header, rows),
             Table("BLEU by words in the source.", ["system", *records[0]["bleu_by_length"]], by_length),

@@ -67,7 +67,8 @@ class _SparseSubgraphs:
     def __init__(self, links: Integers, padding_bias: Tensor, dropout: float) -> None:
         width = padding_bias.size(-1)
         # A role that leads back to its own parent gives the same link twice.
-        graph, subgraph, node, neighbour = np.unique(links, axis=1)
+        shape = (padding_bias.size(0), len(SPARSE_SUBGRAPHS), width, width)
+        graph, subgraph, node, neighbour = np.unravel_index(np.unique(np.ravel_multi_index(tuple(links), shape)), shape)
         segment = (graph * len(SPARSE_SUBGRAPHS) + subgraph) * width + node
         indices = torch.from_numpy(np.stack([segment, graph * width + node, graph * width + neighbour]))
         self._segment, self._node, self._neighbour = indices.to(padding_bias.device)

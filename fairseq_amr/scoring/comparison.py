@@ -78,7 +78,8 @@ def sentence_statistics(
     """[systems, sentences, statistics] for each metric."""
     chunks = chunked(zip(*references, *outputs, strict=True), 200)
     work = partial(_chunk_statistics, names, settings, len(references))
-    found = list(ordered_map(work, chunks, workers if len(references[0]) > 400 else 1))
+    # BLEU alone is mostly tokenizing, which this process has to do anyway, and sacreBLEU remembers.
+    found = list(ordered_map(work, chunks, workers if len(references[0]) > 400 and names != ["bleu"] else 1))
     return {name: np.concatenate([chunk[name] for chunk in found], axis=1) for name in names}
 
 
