@@ -26,7 +26,7 @@ newest() { with_uv python3.13 "$url"; }
 pip-wheel() { with_pip python3.12 "$wheel"; }
 pip-git() { with_pip python3 "$url" torch==2.13.0; }
 conda() {
-    micromamba create --quiet --yes --prefix ./env --channel conda-forge fairseq 'pytorch=*=cpu*' pip
+    micromamba create --quiet --yes --prefix ./env --channel conda-forge fairseq 'pytorch>=2.10=cpu*' pip
     env/bin/python -m pip install --quiet "$wheel" pytest pytest-xdist
 }
 
