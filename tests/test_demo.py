@@ -40,5 +40,5 @@ def test_the_graph_settles_what_the_text_leaves_open(tmp_path, capsys):
         assert 0.45 <= demo.share_right(outputs["text-only"], examples, kind) <= 0.5
 
     remove_edges(DataFolder.open(tmp_path / "bin"), "test")
-    edgeless = run(f"fairseq-generate bin {PLUGIN} --path amr/checkpoint_last.pt", tmp_path).translations
+    edgeless = run(f"fairseq-generate bin {PLUGIN} --path amr/checkpoint_last.pt --beam 1", tmp_path).translations
     assert demo.share_right(edgeless, examples, "reference") <= 0.5
