@@ -76,7 +76,7 @@ class RecurrentEncoder(PackedEncoder):
 
     def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
         # Packing the row numbers gives the order by time that torch's recurrent layers want.
-        rows = tokens.with_values(torch.arange(len(tokens.values), device=tokens.values.device)).to_padded()
+        rows = tokens.row_numbers()
         order = nn.utils.rnn.pack_padded_sequence(rows, torch.from_numpy(tokens.lengths), True, enforce_sorted=False)
         embedded = _scaled(self.dropout(self.embed_tokens(tokens.values[order.data])))
         annotations = self.text(nn.utils.rnn.PackedSequence(embedded, order.batch_sizes))[0].data

@@ -61,7 +61,7 @@ class DecodingState:
 
     def memory(self, source: Packed) -> Callable[[Tensor, Tensor], Tensor]:
         """Attention to an encoder's output, given one layer's keys and values for it."""
-        rows = source.with_values(torch.arange(len(source.values), device=source.values.device)).to_padded()
+        rows = source.row_numbers()
         lengths = torch.from_numpy(source.lengths).to(rows.device)
         view = View(rows.repeat_interleave(self._beams, 0), lengths.repeat_interleave(self._beams))
         self._views.append(view)

@@ -43,6 +43,10 @@ class Packed:
     def padded_rows(self) -> Tensor:
         return self._tensor(np.flatnonzero(self.real))
 
+    def row_numbers(self) -> Tensor:
+        """[B, L]: the row of `values` at each position, and 0 in the padding."""
+        return self.with_values(torch.arange(len(self.values), device=self.values.device)).to_padded()
+
     def to_padded(self, real: Tensor | None = None) -> Tensor:
         """Padded with zeros: on the right, or wherever `real` is false."""
         shape, rows = (

@@ -73,7 +73,7 @@ class BeamSearch:
                     finished[sentences[slot]].append((tokens[row].copy(), totals[row].copy(), scores[slot, rank]))
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
             alive = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0] > -np.inf
-            kept = _fill_holes(alive & (room > 0))
+            kept = np.flatnonzero(alive & (room > 0))
             if not len(kept):
                 break
 
@@ -128,11 +128,3 @@ def _best(log_probs: Tensor, totals: Tensor, beams: int) -> tuple[NDArray[Any], 
     candidates = (log_probs.take(flat) + totals[row]).masked_fill_(word >= words, -torch.inf)
     scores, places = candidates.flatten(1).topk(count)
     return scores.cpu().numpy(), *np.divmod(flat.flatten(1).gather(1, places).cpu().numpy(), words)
-
-
-def _fill_holes(keep: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """The kept places, with the last ones moved into the gaps, so that most caches stay where they are."""
-    count = int(keep.sum())
-    order = np.arange(count)
-    order[~keep[:count]] = count + np.flatnonzero(keep[count:])
-    return order
