@@ -22,23 +22,35 @@ def positioned(vectors):
     return torch.stack(vectors) * math.sqrt(width) + torch.tensor(waves, dtype=vectors[0].dtype)
 
 
-def heads_attend(queries, keys, values, neighbours, heads):
+def pull(stack, favoured):
+    """Not in the paper: what --locality takes from the score of position j, seen from i."""
+    if stack.distance_bias is None:
+        return no_pull
+    return lambda head, i, j: float(stack.distance_bias.slopes[head]) * abs(j - i - favoured[head % 4])
+
+
+def no_pull(head, i, j):
+    return 0
+
+
+def heads_attend(queries, keys, values, neighbours, heads, cost=no_pull):
     """Eq. 2, 4, 5, 7, 10 and 12: position i attends to neighbours(i), one head at a time."""
     size, rows = queries.size(1) // heads, []
     for i in range(len(queries)):
         near, joined = sorted(neighbours(i)), []
         for head in range(heads):
             part = slice(head * size, (head + 1) * size)
-            alpha = torch.softmax(keys[near, part] @ queries[i, part] / math.sqrt(size), 0)
+            costs = torch.tensor([cost(head, i, j) for j in near])
+            alpha = torch.softmax(keys[near, part] @ queries[i, part] / math.sqrt(size) - costs, 0)
             joined.append(alpha @ values[near, part])
         rows.append(torch.cat(joined))
     return torch.stack(rows)
 
 
-def self_attention(x, attention, subgraphs, heads):
+def self_attention(x, attention, subgraphs, heads, cost):
     """Eq. 1 and 3, or Eq. 6."""
     q, k, v = (affine(x, attention.query_key_value, part, 3) for part in range(3))
-    return affine(torch.cat([heads_attend(q, k, v, near, heads) for near in subgraphs], 1), attention.output)
+    return affine(torch.cat([heads_attend(q, k, v, near, heads, cost) for near in subgraphs], 1), attention.output)
 
 
 def cross_attention(x, memory, attention, heads):
@@ -48,8 +60,8 @@ def cross_attention(x, memory, attention, heads):
     return affine(contexts, attention.output)
 
 
-def layer_output(x, layer, subgraphs, heads, memory=None):
-    x = x + self_attention(norm(x, layer.self_norm), layer.self_attention, subgraphs, heads)
+def layer_output(x, layer, subgraphs, heads, memory=None, cost=no_pull):
+    x = x + self_attention(norm(x, layer.self_norm), layer.self_attention, subgraphs, heads, cost)
     if memory is not None:
         x = x + cross_attention(norm(x, layer.memory_norm), memory, layer.memory_attention, heads)
     hidden = affine(norm(x, layer.feed_forward_norm), layer.feed_forward.expand).clamp(min=0)
@@ -59,7 +71,7 @@ def layer_output(x, layer, subgraphs, heads, memory=None):
 def encode_text(encoder, source, heads):
     x = positioned([encoder.embed_tokens.weight[token] for token in source])
     for layer in encoder.text.layers:
-        x = layer_output(x, layer, [lambda _: range(len(source))], heads)
+        x = layer_output(x, layer, [lambda _: range(len(source))], heads, cost=pull(encoder.text, (0, -1, 1, 0)))
     return norm(x, encoder.text.norm)
 
 
@@ -98,6 +110,8 @@ def logits(model, example, heads, encoder_integration="mha", decoders="both"):
     for name, memory in memories.items():
         x = positioned([decoder.embed_tokens.weight[token] for token in example.target.roll(1)])
         for layer in decoder.stacks[name].layers:
-            x = layer_output(x, layer, [lambda i: range(i + 1)], heads, memory)
+            x = layer_output(
+                x, layer, [lambda i: range(i + 1)], heads, memory, pull(decoder.stacks[name], (0, -1, 0, 0))
+            )
         outputs.append(norm(x, decoder.stacks[name].norm))
     return sum(outputs) @ decoder.embed_tokens.weight.T + decoder.output_projection.bias  # Eq. 15

@@ -22,13 +22,17 @@ def close(actual, expected, tolerance=2e-4):
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
 
-def check_against_paper(variant, items):
-    model = build(variant)
+def trained_weights(model):
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def check_against_paper(variant, items, locality=0):
+    model = build(variant, locality=locality)
     heads = TRANSFORMER["encoder_attention_heads"]
     fast = torch.cat(logits(model, items))
     slow = torch.cat([paper_equations.logits(model, item, heads, **VARIANTS[variant]) for item in items])
     close(fast, slow)
-    probe, weights = torch.randn_like(fast), list(model.parameters())
+    probe, weights = torch.randn_like(fast), trained_weights(model)
     # autograd.grad refuses a weight that is not used.
     close(torch.autograd.grad(fast, weights, probe), torch.autograd.grad(slow, weights, probe), 1e-3)
 
@@ -47,13 +51,15 @@ def test_each_attention_path_follows_the_equations(monkeypatch, module, setting,
     items = examples(5, seed=1)
     items[0].graph = parse_penman("(a / boy :mod a :ARG0 (b / tree :ARG1 a))")
     check_against_paper("mha-both", items)
+    check_against_paper("mha-both", items, locality=1)
 
 
 @every_variant
 def test_every_weight_gets_a_gradient(variant):
     model = build(variant)
     torch.cat(logits(model, examples(6))).square().sum().backward()
-    assert [name for name, weight in model.named_parameters() if not weight.grad.abs().sum() > 1e-4] == []
+    weights = [(name, weight) for name, weight in model.named_parameters() if not name.endswith(".slopes")]
+    assert [name for name, weight in weights if not weight.grad.abs().sum() > 1e-4] == []
 
 
 @every_variant
@@ -92,7 +98,7 @@ def test_missing_and_single_node_graphs_train_in_every_precision(variant, dtype,
     loss = criterion(model, sample)[0]
     loss.backward()
     close(loss.cpu(), expected, 0.03)
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    assert all(weight.grad.isfinite().all() for weight in trained_weights(model))
 
 
 def test_one_huge_graph_does_not_pad_the_batch():
@@ -115,7 +121,7 @@ def test_criterion_equals_fairseqs(smoothing):
     (loss, size, log), (stock_loss, stock_size, stock_log) = ours(model, sample), stock(model, sample)
     close(log, stock_log)
     assert size == stock_size
-    weights = list(model.parameters())
+    weights = trained_weights(model)
     close(torch.autograd.grad(3 * loss, weights), torch.autograd.grad(3 * stock_loss, weights), 2e-3)
 
 
@@ -140,19 +146,19 @@ def test_torch_scatter_agrees_with_torch(monkeypatch):
     for use in (False, True):
         monkeypatch.setattr(segments, "USE_TORCH_SCATTER", use)
         output = torch.cat(logits(model, examples(5)))
-        results.append((output, *torch.autograd.grad(output.square().mean(), list(model.parameters()))))
+        results.append((output, *torch.autograd.grad(output.square().mean(), trained_weights(model))))
     close(*results)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
-@pytest.mark.parametrize(("heads", "size"), [(8, 64), (3, 7)])
+@pytest.mark.parametrize(("heads", "size"), [(8, 64), (3, 7), (2, 128)])
 def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, size):
     torch.manual_seed(0)
     query, table = torch.randn(23, 3 * heads * size).to(dtype), torch.randn(200, 2 * heads * size).to(dtype)
     query[0] *= 100
-    view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,))
-    expected = cache.attend_rows(query.double(), table.double(), *view, heads)
-    close(cpu_kernels.attend_rows(query, table, *view, heads).double(), expected, tolerance)
+    view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,)), torch.randn(40, heads)
+    expected = cache.attend_rows(query.double(), table.double(), *view)
+    close(cpu_kernels.attend_rows(query, table, *view).double(), expected, tolerance)
 
 
 @pytest.mark.parametrize("relu", [False, True])

@@ -17,7 +17,7 @@ from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY  # isort: sk
 
 TRANSFORMER = {
     "encoder_embed_dim": 16,
-    "encoder_attention_heads": 2,
+    "encoder_attention_heads": 4,
     "encoder_layers": 2,
     "decoder_layers": 2,
     "encoder_ffn_embed_dim": 24,

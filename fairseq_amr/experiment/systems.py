@@ -11,12 +11,13 @@ class System:
     arch: str | None = None
     reads_graphs: bool = True
     is_control: bool = False
+    probes: tuple[str, ...] = ()  # further --graph-control values to decode it with
 
 
 SYSTEMS = {
     "text": System("--decoders text", reads_graphs=False),
     "text-matched": System("--decoders text"),  # widened to the AMR model's size, which depends on the graphs
-    "amr": System(),
+    "amr": System(probes=("shuffled", "empty")),
     "direct": System("--encoder-integration direct"),
     "no-integration": System("--encoder-integration none"),
     "single-decoder": System("--decoders graph"),
@@ -43,15 +44,21 @@ class Recipe:
 
 
 COMMON_FLAGS = (
-    "--criterion amr_label_smoothed_cross_entropy --optimizer adam --lr-scheduler inverse_sqrt "
+    "--criterion amr_label_smoothed_cross_entropy "
     "--best-checkpoint-metric accuracy --maximize-best-checkpoint-metric --keep-last-epochs 5"
 )
-_PAPER = "--adam-betas (0.9,0.998) --max-tokens 4096 --update-freq 2 --patience 20"
+_ADAM = "--optimizer adam --lr-scheduler inverse_sqrt"
+_PAPER = f"{_ADAM} --adam-betas (0.9,0.998) --max-tokens 4096 --update-freq 2 --patience 20"
 # The authors' scheduler divides the step by 5, and peaks at 2 / sqrt(width * their warm-up steps).
 RECIPES = {
     "small": Recipe(
         "amr_transformer_tiny",
-        "--adam-betas (0.9,0.98) --lr 0.005 --warmup-updates 1000 --max-tokens 2048 --max-epoch 60",
+        "--optimizer muon --lr 0.006 --lr-scheduler trapezoid --max-tokens 2048 --max-epoch 16",
+        by_validation=False,
+    ),
+    "small-adam": Recipe(
+        "amr_transformer_tiny",
+        f"{_ADAM} --adam-betas (0.9,0.98) --lr 0.005 --warmup-updates 1000 --max-tokens 2048 --max-epoch 60",
         averaged=5,
         by_validation=False,
         recurrent_flags="--lr 0.003 --warmup-updates 400 --clip-norm 1",

@@ -40,6 +40,7 @@ class AmrTransformerConfig(FairseqDataclass):
 
     attention_dropout: float = flag(0.0, "dropout of attention weights")
     activation_dropout: float = flag(0.0, "dropout inside feed-forward networks")
+    locality: float = flag(0.0, "strength of a fixed pull of self-attention towards nearby tokens; 0 is none")
     share_all_embeddings: bool = flag(False, "insist on one embedding table; a joined dictionary gives one anyway")
 
     post_norm: bool = flag(False, "normalize after each sublayer of the text side, as fairseq's transformer does")
@@ -74,7 +75,9 @@ class TinyConfig(AmrTransformerConfig):
     decoder_layers: int = 4
     encoder_ffn_embed_dim: int = 256
     decoder_ffn_embed_dim: int = 256
-    dropout: float = 0.3
+    dropout: float = 0.15
+    graph_dropout: float = 0.15
+    locality: float = 1.0
     graph_encoder_layers: int = 2
     graph_decoder_layers: int = 2
     graph_ffn_embed_dim: int = 256
@@ -104,7 +107,7 @@ class Shapes:
 
         def shape(layers: int, ffn_width: int, dropout: float, post_norm: bool = False) -> StackShape:
             inner_dropouts = config.attention_dropout, config.activation_dropout
-            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm)
+            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm, config.locality)
 
         return cls(
             shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout, config.post_norm),

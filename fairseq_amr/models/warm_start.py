@@ -50,6 +50,7 @@ class TextModel:
         source, target = (self.weights[f"{side}.embed_tokens.weight"] for side in ("encoder", "decoder"))
         self.settings = {name: config[name] for name in _SIZES} | {
             "post_norm": post_norm,
+            "locality": config.get("locality", 0.0),
             "untie_embeddings": not source.equal(target),
             "untie_output": not target.equal(self.weights["decoder.output_projection.weight"]),
         }

@@ -23,7 +23,7 @@ _WORTH_COMPILING = 30_000_000
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:
-    """Eq. 2 for [B, H, L, d] blocks. `bias` is [B, 1, masks, L, S]; each mask adds L rows to the result."""
+    """Eq. 2 for [B, H, L, d] blocks. `bias` is [B, H, masks, L, S]; each mask adds L rows to the result."""
     masks = bias.size(2)
     if query.is_cpu and query.size(2) * key.size(2) <= _MAX_EXPLICIT_SCORES:
         # The fused CPU kernel is several times slower than this on sentences.
@@ -75,6 +75,13 @@ class AttentionPlan:
         # Padding comes last, so a causal mask hides it already.
         allowed = [np.tri(real.shape[1], dtype=bool)[None] if causal else real[:, None] for real in self.keys.real]
         self.biases = [bias_from(mask[:, None, None], queries.values) for mask in allowed]
+
+    def add_distance_bias(self, distance_bias: Callable[[Tensor], Tensor]) -> None:
+        """For self-attention."""
+        for number, bias in enumerate(self.biases):
+            positions = torch.arange(bias.size(-1), device=bias.device)
+            by_head = distance_bias(positions - positions[:, None]).permute(2, 0, 1).to(bias.dtype).contiguous()
+            self.biases[number] = bias + by_head[:, None]
 
     def within(self, projected: Tensor) -> Tensor:
         """Self-attention, from [T, 3D] queries, keys and values."""

@@ -6,7 +6,7 @@ that it may see, so nothing is padded, copied for each beam, or moved when beams
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -25,13 +25,14 @@ class View:
     lengths: Tensor
 
 
-def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, heads: int) -> Tensor:
-    """[R, D] contexts. `table` is [N, 2D] keys and values, and the queries are the first D columns of `query`."""
-    rows, width = len(query), table.size(1) // 2
+def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
+    """[R, D] contexts, from the first D columns of `query`, [N, 2D] keys and values, and a [positions, H] bias."""
+    rows, width, heads = len(query), table.size(1) // 2, bias.size(1)
     keys, values = table[index].view(rows, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
     seen = torch.arange(index.size(1), device=index.device) < lengths[:, None]
     query = query[:, :width].reshape(rows, heads, 1, -1)
-    return nn.functional.scaled_dot_product_attention(query, keys, values, seen[:, None, None]).reshape(rows, width)
+    mask = torch.where(seen[:, None, None], bias.T.to(query.dtype)[:, None], -torch.inf).contiguous()
+    return nn.functional.scaled_dot_product_attention(query, keys, values, mask).reshape(rows, width)
 
 
 def _best_attend_rows(like: Tensor) -> Callable[..., Tensor]:
@@ -54,10 +55,18 @@ class DecodingState:
         self._histories: list[Tensor] = []
         self._newest = slice(0, 0)
 
-    def history(self, width: int) -> Attend:
-        """Attention to the tokens decoded so far, for one layer."""
-        self._histories.append(self._like.new_empty(_FIRST_STEPS * len(self._ancestors.index), 2 * width))
-        return partial(self._attend_to_history, len(self._histories) - 1)
+    def histories(self, layers: int, width: int, distance_bias: Callable[[Tensor], Tensor] | None) -> list[Attend]:
+        """Attention to the tokens decoded so far, for each layer of a stack."""
+
+        @lru_cache(maxsize=1)
+        def bias_after(steps: int) -> Tensor:
+            if distance_bias is None:
+                return self._no_bias(steps)
+            return distance_bias(torch.arange(1 - steps, 1, device=self._like.device))
+
+        first, rows = len(self._histories), _FIRST_STEPS * len(self._ancestors.index)
+        self._histories += [self._like.new_empty(rows, 2 * width) for _ in range(layers)]
+        return [partial(self._attend_to_history, first + layer, bias_after) for layer in range(layers)]
 
     def memory(self, source: Packed) -> Callable[[Tensor, Tensor], Tensor]:
         """Attention to an encoder's output, given one layer's keys and values for it."""
@@ -65,7 +74,8 @@ class DecodingState:
         lengths = torch.from_numpy(source.lengths).to(rows.device)
         view = View(rows.repeat_interleave(self._beams, 0), lengths.repeat_interleave(self._beams))
         self._views.append(view)
-        return lambda table, query: self._attend_rows(query, table, view.index, view.lengths, self._heads)
+        bias = self._no_bias(rows.size(1))
+        return lambda table, query: self._attend_rows(query, table, view.index, view.lengths, bias)
 
     def begin_step(self) -> None:
         ancestors, written = self._ancestors, self._newest.stop
@@ -83,7 +93,10 @@ class DecodingState:
         for view in self._views:
             view.index, view.lengths = view.index.index_select(0, parents), view.lengths.index_select(0, parents)
 
-    def _attend_to_history(self, layer: int, projected: Tensor) -> Tensor:
+    def _no_bias(self, positions: int) -> Tensor:
+        return self._like.new_zeros(positions, self._heads, dtype=torch.float32)
+
+    def _attend_to_history(self, layer: int, bias_after: Callable[[int], Tensor], projected: Tensor) -> Tensor:
         table, view = self._histories[layer], self._ancestors
         table[self._newest] = projected[:, projected.size(1) // 3 :]
-        return self._attend_rows(projected, table, view.index, view.lengths, self._heads)
+        return self._attend_rows(projected, table, view.index, view.lengths, bias_after(self.steps))

@@ -12,7 +12,7 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from fairseq_amr.modules.cpu_vectors import add_scaled, dot
+from fairseq_amr.modules.cpu_vectors import add_scaled, dot, lanes_of
 
 _BLOCK_ROWS = 5
 DTYPES = (torch.float32, torch.bfloat16)
@@ -36,10 +36,10 @@ def _share_torchs_threads() -> None:
 _share_torchs_threads()
 
 
-def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, heads: int) -> Tensor:
+def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
     contexts = query.new_empty(len(query), table.size(1) // 2)
-    lanes = (0,) * (contexts.size(1) // heads)
-    _attend_rows(_array(query), _array(table), index.numpy(), lengths.numpy(), lanes, _array(contexts))
+    lanes = lanes_of(contexts.size(1) // bias.size(1))
+    _attend_rows(_array(query), _array(table), index.numpy(), lengths.numpy(), _array(bias), lanes, _array(contexts))
     return contexts
 
 
@@ -102,15 +102,18 @@ def _exp(x: Any) -> Any:
 
 
 @_kernel
-def _attend_rows(queries: Any, table: Any, index: Any, lengths: Any, lanes: Any, contexts: Any) -> None:
+def _attend_rows(queries: Any, table: Any, index: Any, lengths: Any, bias: Any, lanes: Any, contexts: Any) -> None:
     for block in numba.prange(-(-len(contexts) // _BLOCK_ROWS)):
-        _attend_block(queries, table, index, lengths, lanes, contexts, block * _BLOCK_ROWS)
+        _attend_block(queries, table, index, lengths, bias, lanes, contexts, block * _BLOCK_ROWS)
 
 
 @numba.njit(fastmath=True, error_model="numpy")
-def _attend_block(queries: Any, table: Any, index: Any, lengths: Any, lanes: Any, contexts: Any, first: int) -> None:
-    width, size = contexts.shape[1], len(lanes)
-    heads, scale = width // size, np.float32(size**-0.5)
+def _attend_block(
+    queries: Any, table: Any, index: Any, lengths: Any, bias: Any, lanes: Any, contexts: Any, first: int
+) -> None:
+    width, heads = contexts.shape[1], bias.shape[1]
+    size = width // heads
+    scale = np.float32(size**-0.5)
     scores, context = np.empty(heads * index.shape[1], np.float32), np.empty(width, np.float32)
     totals = np.empty(heads, np.float32)
     for row in range(first, min(first + _BLOCK_ROWS, len(contexts))):
@@ -120,6 +123,7 @@ def _attend_block(queries: Any, table: Any, index: Any, lengths: Any, lanes: Any
             for head in range(heads):
                 key = 2 * width * index[row, position] + head * size
                 score = scale * dot(queries, row * queries.shape[1] + head * size, table, key, lanes)
+                score += bias[position, head]
                 scores[position * heads + head] = score
                 totals[head] = max(totals[head], score)
         for position in range(seen):

@@ -23,6 +23,7 @@ class DecoderStack(nn.Module):
         self.dropout = Dropout(shape.dropout)
         self.layers: Any = nn.ModuleList(Layer(shape, reads_memory=True) for _ in range(shape.layers))
         self.norm = shape.final_norm()
+        self.distance_bias = shape.distance_bias(causal=True)
 
     def forward(self, embedded: Tensor, attentions: Attentions) -> Tensor:
         """D_out of Eq. 15."""
@@ -34,12 +35,15 @@ class DecoderStack(nn.Module):
     def teacher_forced(self, target: Packed, memory: Packed) -> Attentions:
         dropout = self.shape.attention_dropout * self.training
         earlier = AttentionPlan(target, target, self.shape.heads, dropout, causal=True)
+        if self.distance_bias:
+            earlier.add_distance_bias(self.distance_bias)
         source = AttentionPlan(target, memory, self.shape.heads, dropout)
         return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
 
     def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
         read = state.memory(memory)
-        return [(state.history(self.shape.width), partial(read, projected)) for projected in self._project(memory)]
+        earlier = state.histories(self.shape.layers, self.shape.width, self.distance_bias)
+        return list(zip(earlier, (partial(read, projected) for projected in self._project(memory)), strict=True))
 
     def _project(self, memory: Packed) -> Iterator[Tensor]:
         return (layer.memory_attention.key_value(memory.values) for layer in self.layers)

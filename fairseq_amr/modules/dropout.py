@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fairseq_amr.errors import UserError
+
 _OFFSETS = 1 << 20
 
 
@@ -15,6 +17,8 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
+        if not 0 <= rate <= 1:
+            raise UserError(f"A dropout rate must be between 0 and 1, not {rate}.")
         self.rate = rate
         self.retained = False
 

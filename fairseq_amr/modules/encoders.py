@@ -19,10 +19,13 @@ class TextEncoder(nn.Module):
         self.dropout = Dropout(shape.dropout)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
         self.norm = shape.final_norm()
+        self.distance_bias = shape.distance_bias(causal=False)
 
     def forward(self, words: Packed) -> Packed:
         """E_S of Eq. 3."""
         plan = AttentionPlan(words, words, self.shape.heads, self.shape.attention_dropout * self.training)
+        if self.distance_bias:
+            plan.add_distance_bias(self.distance_bias)
         x = self.dropout(words.values)
         for layer in self.layers:
             x = layer(x, plan.within)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from fairseq_amr.modules.attention import Attend, CrossAttention, SelfAttention
 from fairseq_amr.modules.dropout import Dropout
 from fairseq_amr.modules.linear import Linear
+from fairseq_amr.modules.locality import DistanceBias
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class StackShape:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     post_norm: bool = False
+    locality: float = 0.0
+
+    def distance_bias(self, causal: bool) -> DistanceBias | None:
+        return DistanceBias(self.heads, self.locality, causal) if self.locality else None
 
     def final_norm(self) -> nn.Module:
         return nn.Identity() if self.post_norm else nn.LayerNorm(self.width)

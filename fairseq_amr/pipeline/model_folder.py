@@ -74,6 +74,8 @@ class ModelFolder:
         try:
             model = self.build()
             weights, parameters = safetensors.torch.load_file(self.data.root / WEIGHTS), dict(model.named_parameters())
+            if isinstance(model, PackedModel):
+                model.upgrade_state_dict(weights)
             if {name: w.shape for name, w in weights.items()} != {name: p.shape for name, p in parameters.items()}:
                 raise ValueError
         except (ValueError, TypeError, RuntimeError):

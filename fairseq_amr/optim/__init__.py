@@ -1,0 +1,1 @@
+"""The small-data recipe's optimizer and schedule."""
