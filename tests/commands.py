@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,9 @@ class Result:
         return [hypotheses[0][1] for hypotheses in self.lines("D").values()]
 
 
-def _child(words, cwd, streams):
+def _child(words, cwd, streams, setup):
+    if setup:
+        setup()
     os.chdir(cwd)
     for descriptor, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR), descriptor)
@@ -59,13 +62,24 @@ def _child(words, cwd, streams):
     sys.exit(code)
 
 
-def attempt(command, cwd, stdin=""):
+@contextmanager
+def started(command, cwd, stdin="", setup=None):
+    """The running process, and the files of its three streams. `setup` is called in it first."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         for path, text in zip(streams, (stdin, "", ""), strict=True):
             path.write_bytes(text.encode())
-        child = _FORKS.Process(target=_child, args=(shlex.split(command), cwd, streams))
+        child = _FORKS.Process(target=_child, args=(shlex.split(command), cwd, streams, setup))
         child.start()
+        try:
+            yield child, streams
+        finally:
+            child.kill()
+            child.join()
+
+
+def attempt(command, cwd, stdin="", setup=None):
+    with started(command, cwd, stdin, setup) as (child, streams):
         child.join()
         return Result(child.exitcode, *(path.read_bytes().decode() for path in streams[1:]))
 
@@ -76,9 +90,9 @@ def run(command, cwd, stdin=""):
     return result
 
 
-def refused(command, cwd, stdin=""):
+def refused(command, cwd, stdin="", setup=None):
     """The message of a command that must fail cleanly."""
-    result = attempt(command, cwd, stdin)
+    result = attempt(command, cwd, stdin, setup)
     assert result.code != 0
     assert "Traceback" not in result.err, result.err[-3000:]
     return result.err

@@ -26,12 +26,14 @@ def port():
         return server.getsockname()[1]
 
 
-def test_two_processes_resume_and_match_one_with_twice_the_batch(binarized, tmp_path, port):
+@pytest.mark.parametrize("flags", ["", "--drop-graph-prob 1"], ids=["graphs", "only placeholders"])
+def test_two_processes_resume_and_match_one_with_twice_the_batch(binarized, tmp_path, port, flags):
     batches = run(f"fairseq-train {EXACT} --max-epoch 1 --no-save", binarized)
     assert int(re.search(r'"train_num_updates": "(\d+)"', batches.out + batches.err)[1]) % 2, "the last step is uneven"
-    run(f"fairseq-train {EXACT} --update-freq 2 --max-epoch 2 --save-dir {tmp_path}/one", binarized)
+    run(f"fairseq-train {EXACT} {flags} --update-freq 2 --max-epoch 2 --save-dir {tmp_path}/one", binarized)
     for epochs in (1, 2):
-        run_installed(f"{TWO_PROCESSES.format(port=port)} --max-epoch {epochs} --save-dir {tmp_path}/two", binarized)
+        command = f"{TWO_PROCESSES.format(port=port)} {flags} --max-epoch {epochs} --save-dir {tmp_path}/two"
+        run_installed(command, binarized)
     one, two = (torch.load(tmp_path / name / "checkpoint_last.pt")["model"] for name in ("one", "two"))
     torch.testing.assert_close(two, one, atol=1e-4, rtol=1e-3)
 

@@ -87,6 +87,9 @@ def test_recipes_seeds_and_other_folders(prepared):
 
 def test_mistakes_get_one_message(prepared):
     assert "no system 'arm'" in refused(f"{EXPERIMENT} --systems arm", prepared)
+    assert "--tokenize" in refused(f"{EXPERIMENT} --tokenize moses", prepared)
+    assert "--baem" in refused(f"{EXPERIMENT} --generate-flags='--baem 4'", prepared)
+    assert not (prepared / "runs").exists()
     assert "Use --seeds" in refused(f"{EXPERIMENT} --seed 4", prepared)
     assert "unrecognized arguments: --nonsense" in refused(f"{EXPERIMENT} --nonsense", prepared)
 

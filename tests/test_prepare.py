@@ -4,6 +4,7 @@ import random
 import resource
 import shutil
 import time
+import unicodedata
 
 import pytest
 from commands import ROOT, installed, refused, run, run_installed
@@ -200,3 +201,13 @@ def test_recipes_run_on_local_files(tmp_path, recipe, target, names):
     run_installed(f"bash {ROOT}/preprocess/{recipe} {tmp_path}", ROOT)
     assert lines_of(tmp_path / f"bin/test.en-{target}.raw.{target}") == lines_of(tmp_path / f"{names[1]}.{target}")
     assert len(stored_graphs(tmp_path / "bin", "train")) == len(lines_of(tmp_path / "train.en"))
+
+
+def test_sources_and_labels_are_the_same_however_accents_are_typed(tmp_path):
+    for form in ("NFC", "NFD"):
+        (tmp_path / form).mkdir()
+        write_lines(tmp_path / form / "train.en", [unicodedata.normalize(form, "Café Việt")])
+        write_lines(tmp_path / form / "train.amr", [unicodedata.normalize(form, '(c / café :name "Việt")')])
+        write_lines(tmp_path / form / "train.de", ["Kaffee"])
+        run(TRAIN_ONLY, tmp_path / form)
+    assert contents(tmp_path / "NFD/bin") == contents(tmp_path / "NFC/bin")

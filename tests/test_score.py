@@ -116,3 +116,10 @@ def test_users_text_stays_text(outputs):
     page.feed((outputs / "page.html").read_text())
     assert "svg" in tags and not {"img", "script", "link"} & tags and all(link.startswith("#") for link in links)
     assert {HOSTILE, lines_of(outputs / "test.en")[0], ":ARG0"} <= set(texts)
+
+
+def test_accents_in_another_unicode_form_are_named(tmp_path):
+    write_lines(tmp_path / "composed", ["ein sch\u00f6ner Tag"])
+    write_lines(tmp_path / "decomposed", ["ein scho\u0308ner Tag"])
+    assert "accents of 1 words" in run("fairseq-amr score --ref composed decomposed", tmp_path).err
+    assert "accents" not in run("fairseq-amr score --ref decomposed decomposed", tmp_path).err

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+import unicodedata
 
 import penman
 import pytest
@@ -191,3 +192,10 @@ def test_the_stock_route_exports_too(binarized, tmp_path, model):
         f"fairseq-amr translate {tmp_path}/model --input test.en --graphs test.amr --max-len-b 20", binarized
     )
     assert translated.out.splitlines() == generated.translations
+
+
+def test_accents_typed_either_way_give_one_translation(translator):
+    sentences = [unicodedata.normalize(form, "the café sees Zoë.") for form in ("NFC", "NFD")]
+    graphs = [unicodedata.normalize(form, PAIR.format("café")) for form in ("NFC", "NFD")]
+    one, other = (translator.search([sentence], [graph]) for sentence, graph in zip(sentences, graphs, strict=True))
+    assert one == other

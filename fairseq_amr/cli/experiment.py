@@ -43,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=DIR",
         help="another folder, for SYSTEM@NAME",
     )
-    parser.add_argument("--generate-flags", default="", metavar="FLAGS", help="for fairseq-generate, in one argument")
+    parser.add_argument(
+        "--generate-flags", type=shlex.split, default=[], metavar="FLAGS", help="for fairseq-generate, in one argument"
+    )
     parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer; 'none' for tokenized text")
     parser.add_argument("--dry-run", action="store_true", help="print the jobs and their commands")
     parser.add_argument("--only", type=flags.positive, metavar="N", help="run the N-th job alone")
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require_fairseq()
     jobs = _plan(args).jobs()
+    _check_later_steps(jobs[0], args)
     if args.only and args.only > len(jobs):
         raise UserError(f"There are {len(jobs)} jobs, numbered from 1.")
     for number, job in enumerate(jobs, 1):
@@ -69,6 +72,16 @@ def run(args: argparse.Namespace) -> None:
         _show(f"# {waiting} job(s) are not finished. The last one to end writes the results.")
     else:
         _conclude(jobs, args)
+
+
+def _check_later_steps(job: Any, args: argparse.Namespace) -> None:
+    """A mistake in these flags would otherwise show only after the training."""
+    from fairseq_amr.experiment.plan import parse_flags
+    from fairseq_amr.scoring.metrics import MetricSettings
+
+    MetricSettings(args.tokenize, language=job.data.target).metric("bleu")
+    if args.generate_flags:
+        parse_flags(job.data, job.decoding_flags, training=False)
 
 
 def _show(line: str) -> None:
@@ -87,7 +100,7 @@ def _plan(args: argparse.Namespace) -> Any:
             raise UserError(f"Use {ours} in place of {flag}.")
     data, recipe = DataFolder.open(args.folder, args.source_lang, args.target_lang), RECIPES[args.recipe]
     others = {name: DataFolder.open(path, data.source, data.target) for name, path in args.data}
-    decoding = ["--beam", "5", "--max-tokens", "4096", *shlex.split(args.generate_flags)]
+    decoding = ["--beam", "5", "--max-tokens", "4096", *args.generate_flags]
     preset = args.preset or recipe.preset
     return Plan(data, others, args.output, systems, list(map(int, seeds)), recipe, preset, args.passed_on, decoding)
 

@@ -55,6 +55,12 @@ def run(args: argparse.Namespace) -> None:
     texts = [(path, files.read_sentences(path)) for path in given]
     outputs = [(path, files.read_translations(path)) for path in args.systems]
     files.require_same_length(texts + outputs)
+    for path, lines in outputs:
+        if count := files.words_in_another_form(lines, texts[0][1]):
+            flags.note(
+                f"{path} and {args.ref[0]} write the accents of {count:,} words in different Unicode forms (NFC and "
+                "NFD). sacreBLEU counts those as wrong, and so do these scores. Convert both files to one form."
+            )
     graph_of = _graph_reader(args) if args.graphs and args.report else None
     ending = Path(args.ref[0].name.removesuffix(".gz")).suffix[1:]
     language = args.language or (ending if len(ending) == 2 else None)

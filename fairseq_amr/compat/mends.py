@@ -1,9 +1,7 @@
 """Mends to a loaded fairseq. They apply once the plugin is registered, and edit no installed file."""
 
 import functools
-import sys
 import warnings
-from types import TracebackType
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
 
 from fairseq_amr.compat.hook import replaced
-from fairseq_amr.errors import UserError
+from fairseq_amr.compat.messages import name_failing_checkpoints
 
 _DEAD_ENCODER_WEIGHTS = [
     f"{layer}_{kind}" for layer in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")
@@ -27,6 +25,8 @@ def apply() -> None:
     _restore_task_state_on_resume()
     _save_master_weights()
     _copy_checkpoints_whole()
+    _save_checkpoints_once()
+    name_failing_checkpoints()
     _recognize_named_validation_sets()
     _quieten_libraries()
 
@@ -103,6 +103,11 @@ def _copy_checkpoints_whole() -> None:
     PathManager.copy = staticmethod(copy)
 
 
+def _save_checkpoints_once() -> None:
+    """After a failed write fairseq tries again in the same open file, and would keep both attempts as one."""
+    checkpoint_utils._torch_persistent_save = torch.save
+
+
 def _recognize_named_validation_sets() -> None:
     """fairseq compares --valid-subset with file names, and so calls `valid1` unused when it is named."""
     stock_find = data_utils._find_extra_valid_paths
@@ -120,15 +125,3 @@ def _quieten_libraries() -> None:
         r".*'pin_memory' argument is set as true",
     ):
         warnings.filterwarnings("ignore", message=message)
-
-
-def print_user_errors_plainly() -> None:
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, UserError):
-            print(f"fairseq-amr: error: {error}", file=sys.stderr)
-        else:
-            previous(kind, error, trace)
-
-    sys.excepthook = hook

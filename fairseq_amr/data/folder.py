@@ -137,7 +137,7 @@ class DataFolder:
     def codec(self) -> Codec:
         text = self.manifest.text or TextSettings(moses=False)
         return (TreeCodec if text.target_tree else Codec)(
-            self.source, self.target, text.moses, text.escapes, self.subwords
+            self.source, self.target, text.moses, text.escapes, self.subwords, text.composes
         )
 
     @cached_property
@@ -149,7 +149,7 @@ class DataFolder:
         except (FileNotFoundError, ValueError):
             raise UserError(f"{self.symbols_path} is missing or damaged. {self._advice('train')}") from None
         subwords = self.subwords if self.manifest.splits_labels else None
-        return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, subwords)
+        return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, subwords, self.codec.composes)
 
     def write_subwords(self, subwords: Subwords | None, manifest: Manifest) -> None:
         manifest.subwords = SubwordSettings(subwords.kind, subwords.separator) if subwords else None

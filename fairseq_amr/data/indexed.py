@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fairseq_amr.errors import UserError
 
 _HEADER = struct.Struct("<9sQBQ")
+_OLDER_MAGIC = b"TNTIDX"
 _MAGIC = b"MMIDIDX\x00\x00"
 _DTYPES: dict[int, type[np.integer[Any]]] = {4: np.int32, 5: np.int64, 8: np.uint16, 9: np.uint32}
 _BLOCK_ROWS = 20_000
@@ -105,3 +106,10 @@ class RowReader:
         # Mapped afresh each time, so that pages already read stop counting as our memory.
         data = np.memmap(self._data, self._dtype, mode="r")
         return Rows(np.asarray(data[ranges(self._starts[indices], sizes)]), sizes)
+
+
+def refuse_damaged(prefix: Path) -> None:
+    """fairseq would fail on a cut file only when it reached the cut. Its older format is left to it."""
+    with dataset_files(prefix)[1].open("rb") as index:
+        if index.read(len(_OLDER_MAGIC)) != _OLDER_MAGIC:
+            RowReader(prefix)

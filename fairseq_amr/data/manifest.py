@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_amr.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -24,6 +24,8 @@ class TextSettings:
     moses: bool
     escapes: bool = False
     target_tree: bool = False
+    # Sources and graph labels are read in Unicode's composed form. Format 1 took them as they were.
+    composes: bool = field(default=False, compare=False)
 
 
 @dataclass

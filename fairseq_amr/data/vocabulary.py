@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import LeviGraph, is_literal, is_role, label_text
-from fairseq_amr.text.lines import read_lines
+from fairseq_amr.text.lines import composed, read_lines
 from fairseq_amr.text.subwords import Subwords
 
 SPECIAL_SYMBOLS = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -86,14 +86,21 @@ class GraphVocabulary:
     symbols: list[str]
     graph_format: str
     subwords: Subwords | None
+    composes: bool = False
 
     @classmethod
     def learn(
-        cls, labels: Iterable[str], source_symbols: list[str], graph_format: str, subwords: Subwords | None
+        cls,
+        labels: Iterable[str],
+        source_symbols: list[str],
+        graph_format: str,
+        subwords: Subwords | None,
+        composes: bool = False,
     ) -> "GraphVocabulary":
+        labels = map(composed, labels) if composes else labels
         pieces = {piece for label in labels for piece in split_label(label, subwords)}
         missing = pieces - {PLACEHOLDER, *source_symbols[len(SPECIAL_SYMBOLS) :]}
-        return cls(source_symbols, [PLACEHOLDER, *sorted(missing)], graph_format, subwords)
+        return cls(source_symbols, [PLACEHOLDER, *sorted(missing)], graph_format, subwords, composes)
 
     @cached_property
     def _index(self) -> SymbolIndex:
@@ -111,6 +118,7 @@ class GraphVocabulary:
         return self._index[symbol]
 
     def encode_label(self, label: str) -> list[int]:
+        label = composed(label) if self.composes else label
         return [*map(self.index, split_label(label, self.subwords)), END]
 
     def encode(self, graph: LeviGraph | None) -> list[int]:

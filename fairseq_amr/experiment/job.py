@@ -41,7 +41,7 @@ class Job:
     training_flags: list[str]
     decoding_flags: list[str]
     recipe: Recipe
-    probes: list[str]
+    probes: tuple[str, ...]
     is_control: bool
 
     @property

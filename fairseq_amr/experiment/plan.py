@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fairseq_amr.data.folder import DataFolder, file_fingerprint
 from fairseq_amr.data.vocabulary import fingerprint
@@ -33,37 +34,16 @@ class Plan:
         for data in (self.data, *self.other_data.values()):
             self._check(data)
         settings = [(label, *self._settings(label)) for label in self.systems]
-        jobs = []
-        for seed in self.seeds:
-            for label, data, flags in settings:
-                name = label.partition("@")[0]
-                named_files = [
-                    file_fingerprint([Path(flag)]) for flag in flags if flag.endswith(".pt") and Path(flag).is_file()
-                ]
-                key = [
-                    _contents(data),
-                    flags,
-                    named_files,
-                    self.decoding_flags,
-                    self.recipe.averaged,
-                    self.recipe.by_validation,
-                ]
-                folder = self.output / f"{label}.seed{seed}.{fingerprint(key)[:8]}"
-                probes = ["shuffled", "empty"] if name == "amr" else []
-                jobs.append(
-                    Job(
-                        label,
-                        seed,
-                        data,
-                        folder,
-                        flags,
-                        self.decoding_flags,
-                        self.recipe,
-                        probes,
-                        SYSTEMS[name].is_control,
-                    )
-                )
-        return jobs
+        return [self._job(seed, *each) for seed in self.seeds for each in settings]
+
+    def _job(self, seed: int, label: str, data: DataFolder, flags: list[str]) -> Job:
+        system, recipe = SYSTEMS[label.partition("@")[0]], self.recipe
+        checkpoints = [
+            file_fingerprint([Path(flag)]) for flag in flags if flag.endswith(".pt") and Path(flag).is_file()
+        ]
+        key = [_contents(data), flags, checkpoints, self.decoding_flags, recipe.averaged, recipe.by_validation]
+        folder = self.output / f"{label}.seed{seed}.{fingerprint(key)[:8]}"
+        return Job(label, seed, data, folder, flags, self.decoding_flags, recipe, system.probes, system.is_control)
 
     def _check(self, folder: DataFolder) -> None:
         for split in _SPLITS[1:]:
@@ -105,21 +85,30 @@ def _contents(data: DataFolder) -> str:
     return file_fingerprint([data.root / name for name in names])
 
 
-def _widening_flags(data: DataFolder, flags: list[str]) -> list[str]:
-    """Feed-forward widths that give a text-only model as many weights as the AMR model."""
+def parse_flags(data: DataFolder, flags: list[str], training: bool) -> Any:
+    """fairseq's reading of a command line. Only here does planning load fairseq."""
     import fairseq_amr.register  # noqa: F401
 
-    from fairseq import options, tasks  # isort: skip
+    from fairseq import options  # isort: skip
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf  # isort: skip
 
+    logging.getLogger("fairseq").setLevel(logging.WARNING)
+    parser = options.get_training_parser() if training else options.get_generation_parser()
+    words = [str(data.root), "-s", data.source, "-t", data.target, *PLUGIN, *flags]
+    return convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, words))
+
+
+def _widening_flags(data: DataFolder, flags: list[str]) -> list[str]:
+    """Feed-forward widths that give a text-only model as many weights as the AMR model."""
+
     def size(*more: str) -> int:
-        words = [str(data.root), "-s", data.source, "-t", data.target, *PLUGIN, *flags, *more]
-        config = convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), words))
+        config = parse_flags(data, [*flags, *more], training=True)
+        from fairseq import tasks
+
         return sum(weight.numel() for weight in tasks.setup_task(config.task).build_model(config.model).parameters())
 
     def widths(width: int) -> list[str]:
         return ["--encoder-ffn-embed-dim", str(width), "--decoder-ffn-embed-dim", str(width)]
 
-    logging.getLogger("fairseq").setLevel(logging.WARNING)
     one, two = (size("--decoders", "text", *widths(width)) for width in (1, 2))
     return widths(1 + round((size() - one) / (two - one)))

@@ -49,7 +49,8 @@ class Binarization:
             ]
             if vocabulary is None:
                 labels = aligned[0].scanned.labels_of(aligned[0].graph_of_line)
-                vocabulary = GraphVocabulary.learn(labels, folder.source_symbols, graph_format, self._subwords())
+                splitting = self._subwords(), folder.codec.composes if folder.manifest.text else False
+                vocabulary = GraphVocabulary.learn(labels, folder.source_symbols, graph_format, *splitting)
             output, manifest = folder.at(stage.files), folder.at(folder.root).manifest
             output.write_vocabulary(vocabulary, manifest)
             for split, graphs in zip(self.splits, aligned, strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from fairseq_amr.data.batch import GraphBatch
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import Integers, RowReader, Rows, blocks
-from fairseq_amr.data.vocabulary import UNKNOWN, GraphVocabulary
+from fairseq_amr.data.vocabulary import UNKNOWN, GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import GraphError, LeviGraph
 from fairseq_amr.graphs.records import GraphFile
@@ -55,19 +55,20 @@ def _inspect_split(folder: DataFolder, split: str) -> dict[str, Any]:
         return found
     folder.check_sidecar(split)
     graphs, failed = RowReader(folder.sidecar(split)), folder.manifest.sidecars[split].failed
-    placeholder = len(folder.source_symbols)
-    sizes = []
-    for rows in _all_rows(graphs):
-        starts = np.cumsum(rows.sizes) - rows.sizes
-        is_placeholder = (rows.values[starts] == 1) & (rows.values[starts + 2] == placeholder)
-        sizes.append(rows.values[starts[~is_placeholder]])
-    nodes = np.concatenate(sizes)
+    placeholder = placeholder_row(len(folder.source_symbols))
+    sizes: list[int] = []
+
+    def pieces_noting_sizes(rows: Rows) -> Integers:
+        sizes.extend(int(row[0]) for row in rows.split() if row[0] > 1 or row.tolist() != placeholder)
+        return _pieces(rows)
+
+    unknown, nodes = _unknown_rate(map(pieces_noting_sizes, _all_rows(graphs))), np.array(sizes, np.int64)
     return found | {
         "graphs": len(graphs),
         "failed": failed,
         "nodes": int(nodes.sum()),
         "sizes": _distribution(nodes),
-        "unknown_rate": _unknown_rate(map(_pieces, _all_rows(graphs))),
+        "unknown_rate": unknown,
     }
 
 

@@ -74,9 +74,8 @@ class Preparation:
             raise UserError("--target-tree learns its own subword model. Leave out --bpe.")
         has_amr = any(find_file(split.graph_path("amr", self.folder.source)) for split in self.splits)
         graph_format = self.graph_format or ("amr" if has_amr else "none")
-        return Manifest(
-            graph_format, text=TextSettings(self.moses is not False, target_tree=bool(self.target_tree))
-        ), self.splits
+        text = TextSettings(self.moses is not False, target_tree=bool(self.target_tree), composes=True)
+        return Manifest(graph_format, text=text), self.splits
 
     def _extended_manifest(self) -> tuple[Manifest, list[Split]]:
         manifest = self.folder.at(self.folder.root).manifest
@@ -122,7 +121,7 @@ class Preparation:
         moses = manifest.text.moses
         languages = (source if moses else None, target if moses and not manifest.text.target_tree else None)
         for split, texts, count, *aligned in zip(splits, paths, counts, graphs, trees, strict=True):
-            sides = [Side(*side) for side in zip(texts, languages, strict=False)]
+            sides = [Side(*side) for side in zip(texts, languages, (manifest.text.composes, False), strict=False)]
             text = tokenize_corpus(sides, count, scratch / split.name, bool(self.holdout), self.options.workers)
             corpora.append(Corpus(split.prefix, texts, text, *aligned))
         return corpora
@@ -169,7 +168,9 @@ class Preparation:
         output.write_subwords(subwords, manifest)
         if graphs := train.corpus.graphs:
             labels = graphs.scanned.labels_of(graphs.graph_of_line[train.lines])
-            vocabulary = GraphVocabulary.learn(labels, output.source_symbols, manifest.graph_format, subwords)
+            vocabulary = GraphVocabulary.learn(
+                labels, output.source_symbols, manifest.graph_format, subwords, composes=True
+            )
             output.write_vocabulary(vocabulary, manifest)
         manifest.write(output.manifest_path)
 

@@ -18,7 +18,7 @@ from fairseq_amr.parallel import chunked, ordered_map
 from fairseq_amr.pipeline.cleaning import word_count
 from fairseq_amr.pipeline.progress import counted
 from fairseq_amr.text import moses
-from fairseq_amr.text.lines import carriage_return_hint, read_lines
+from fairseq_amr.text.lines import carriage_return_hint, composed, read_lines
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class Side:
 
     path: Path
     moses_language: str | None
+    composes: bool
+
+    def tokenize(self, line: str) -> str:
+        line = composed(line) if self.composes else line
+        return moses.tokenize(line, self.moses_language) if self.moses_language else line
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def count_pairs(paths: list[Path]) -> int:
 def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: bool, workers: int) -> Tokenized:
     files = [Path(f"{scratch}.{number}") for number in range(len(sides))]
     pairs = chunked(zip(*(read_lines(side.path) for side in sides), strict=False))
-    work = partial(_tokenize_chunk, [side.moses_language for side in sides], with_keys)
+    work = partial(_tokenize_chunk, sides, with_keys)
     if any(side.moses_language for side in sides):
         moses.tokenize("a", "en")  # loads sacremoses here, and not once in each worker
     lengths, keys = [], []
@@ -77,13 +82,10 @@ def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: boo
 
 
 def _tokenize_chunk(
-    languages: list[str | None], with_keys: bool, pairs: list[tuple[str, ...]]
+    sides: list[Side], with_keys: bool, pairs: list[tuple[str, ...]]
 ) -> tuple[list[bytes], Integers, NDArray[Any]]:
-    sides = [
-        [moses.tokenize(line, language) for line in lines] if language else lines
-        for language, lines in zip(languages, zip(*pairs, strict=True), strict=True)
-    ]
-    texts = ["".join(f"{line}\n" for line in lines).encode() for lines in sides]
-    lengths = np.array([list(map(word_count, lines)) for lines in sides], np.int32).T
+    tokenized = [[side.tokenize(pair[number]) for pair in pairs] for number, side in enumerate(sides)]
+    texts = ["".join(f"{line}\n" for line in lines).encode() for lines in tokenized]
+    lengths = np.array([list(map(word_count, lines)) for lines in tokenized], np.int32).T
     keys = np.array([list(map(sentence_key, pair)) for pair in pairs if with_keys], np.uint64)
     return texts, lengths, keys

@@ -20,7 +20,7 @@ from fairseq_amr.pipeline.model_folder import ModelFolder
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B, Generator
 from fairseq_amr.tasks.text import pieces_of
 from fairseq_amr.trees.notation import TreeCodec
-from fairseq_amr.trees.tree import to_conllu
+from fairseq_amr.trees.tree import sentence_of, to_conllu
 
 from fairseq.data import data_utils  # isort: skip
 
@@ -157,8 +157,10 @@ class Translator:
     def _translation(self, hypothesis: dict[str, Any]) -> Translation:
         pieces = pieces_of(hypothesis["tokens"], self.folder.target_dictionary)
         codec = self.folder.data.codec
-        conllu = to_conllu(codec.tree(pieces)) if isinstance(codec, TreeCodec) else None
-        return Translation(codec.decode(pieces), float(hypothesis["score"]), conllu)
+        if not isinstance(codec, TreeCodec):
+            return Translation(codec.decode(pieces), float(hypothesis["score"]), None)
+        tree = codec.tree(pieces)
+        return Translation(codec.detokenize(sentence_of(tree)), float(hypothesis["score"]), to_conllu(tree))
 
 
 def _batches(lengths: dict[int, int], options: SearchOptions) -> list[list[int]]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.text.lines import carriage_return_hint, read_lines, require_file
+from fairseq_amr.text.lines import carriage_return_hint, composed, read_lines, require_file
 
 _GENERATED = re.compile(r"([HD])-(\d+)\t\S+(?:\t(.*))?", re.DOTALL)
 
@@ -29,6 +29,18 @@ def read_translations(path: Path) -> list[str]:
     if missing is not None:
         raise UserError(f"{path} is fairseq-generate output without sentence {missing}. Is a shard missing?")
     return [by_id[number] for number in range(len(by_id))]
+
+
+def words_in_another_form(outputs: list[str], references: list[str]) -> int:
+    """Words of the output that match their reference only once accents are composed."""
+    count = 0
+    for output, reference in zip(outputs, references, strict=True):
+        lines = composed(output), composed(reference)
+        if lines != (output, reference):
+            count += len(set(lines[0].split()) & set(lines[1].split())) - len(
+                set(output.split()) & set(reference.split())
+            )
+    return max(count, 0)
 
 
 def require_same_length(files: list[tuple[Path, list[str]]]) -> None:

@@ -16,6 +16,7 @@ from fairseq.tasks.translation import TranslationTask
 
 from fairseq_amr.data.dataset import GraphPairDataset, Sidecar, controlled_order
 from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.data.indexed import refuse_damaged
 from fairseq_amr.data.vocabulary import GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
@@ -60,6 +61,13 @@ class AmrTranslationTask(TranslationTask):
         cfg.upsample_primary = max(cfg.upsample_primary, 1)
         return super().setup_task(cfg, **kwargs)
 
+    @classmethod
+    def load_dictionary(cls, filename: str) -> Dictionary:
+        try:
+            return super().load_dictionary(filename)
+        except (ValueError, RuntimeError) as error:
+            raise UserError(f"{filename} is not a fairseq dictionary. {error}") from None
+
     @property
     def graph_vocabulary(self) -> GraphVocabulary:
         return self.folders[0].vocabulary
@@ -100,6 +108,9 @@ class AmrTranslationTask(TranslationTask):
         self, split: str, epoch: int = 1, combine: bool = False, task_cfg: Any = None, **kwargs: Any
     ) -> None:
         folder = self.folders[(epoch - 1) % len(self.folders) if split == self.cfg.train_subset else 0]
+        for language in (folder.source, folder.target):
+            if self.cfg.dataset_impl is None and folder.has_text(split, language):
+                refuse_damaged(folder.text(split, language))
         try:
             super().load_dataset(split, epoch, combine, **kwargs)
         except FileNotFoundError:

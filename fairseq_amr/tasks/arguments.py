@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import options, utils
 
 from fairseq_amr.compat.hook import is_this_plugin
-from fairseq_amr.compat.mends import print_user_errors_plainly
+from fairseq_amr.compat.messages import print_mistakes_plainly
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.errors import UserError
+from fairseq_amr.optim.muon import MUON
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B
 
 TASK = "amr_translation"
@@ -38,7 +40,7 @@ def adjust_fairseq_commands() -> None:
         given = _given_flags(input_args)
         ours = is_this_plugin(given.user_dir)
         if ours:
-            print_user_errors_plainly()
+            print_mistakes_plainly()
         if ours and parser.get_default("task") in (None, "translation"):
             parser.set_defaults(task=TASK)
         result = stock(parser, input_args, parse_known, suppress_defaults, modify_parser)
@@ -46,6 +48,8 @@ def adjust_fairseq_commands() -> None:
             args = result[0] if parse_known else result
             args.tpu = given.tpu  # fairseq takes --bf16 to mean a TPU
             args.load_checkpoint_on_all_dp_ranks = True  # broadcasting a checkpoint fails on its config
+            if "max_epoch" in args:
+                _adjust_training(args)
             if args.task == TASK and "beam" in args:
                 _adjust_generation(args, given)
         return result
@@ -63,7 +67,15 @@ def _given_flags(input_args: list[str] | None) -> argparse.Namespace:
     return parser.parse_known_args(input_args)[0]
 
 
+def _adjust_training(args: argparse.Namespace) -> None:
+    # Muon needs each matrix's shape, and fairseq can flatten weights on a GPU only.
+    if args.optimizer == MUON or not torch.cuda.is_available():
+        args.fp16_no_flatten_grads = True
+
+
 def _adjust_generation(args: argparse.Namespace, given: argparse.Namespace) -> None:
+    if args.beam < 1:
+        raise UserError("--beam must be at least 1.")
     fill_length_limit(given)
     args.max_len_a, args.max_len_b = given.max_len_a, given.max_len_b
     if args.num_shards > 1 and args.distributed_world_size == 1:  # fairseq-generate ignores --num-shards

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fairseq_amr.text import moses
+from fairseq_amr.text.lines import composed
 from fairseq_amr.text.subwords import Subwords
 
 
@@ -13,8 +14,10 @@ class Codec:
     uses_moses: bool
     escapes: bool
     subwords: Subwords | None
+    composes: bool = False
 
     def tokenize(self, line: str) -> str:
+        line = composed(line) if self.composes else line
         line = moses.tokenize(line, self.source) if self.uses_moses else line
         return moses.escape(line) if self.escapes else line
 

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import tempfile
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -69,6 +70,11 @@ def read_lines(path: Path | None) -> Iterator[str]:
         if not line.isascii() and not is_utf8(line):
             raise UserError(f"{path or 'Standard input'}, line {number}: this is not UTF-8. Save the file as UTF-8.")
         yield line.rstrip("\r\n")
+
+
+def composed(text: str) -> str:
+    """Some keyboards and programs write an accent as a character of its own, which a model would not recognize."""
+    return unicodedata.normalize("NFC", text)
 
 
 def carriage_return_hint(path: Path | str, lines: Iterable[str] | None = None) -> str:
