@@ -75,8 +75,8 @@ class TinyConfig(AmrTransformerConfig):
     decoder_layers: int = 4
     encoder_ffn_embed_dim: int = 256
     decoder_ffn_embed_dim: int = 256
-    dropout: float = 0.15
-    graph_dropout: float = 0.15
+    dropout: float = 0.1
+    graph_dropout: float = 0.1
     locality: float = 1.0
     graph_encoder_layers: int = 2
     graph_decoder_layers: int = 2

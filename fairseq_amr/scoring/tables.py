@@ -45,13 +45,10 @@ class Table:
 
 def render_note(text: str, style: str) -> str:
     text = _one_line(text)
-    return (
-        f"% {text}"
-        if style == "latex"
-        else f"<p>{html.escape(text)}</p>"
-        if style == "html"
-        else _STYLES[style][1](text)
-    )
+    if style == "latex":
+        return f"% {text}"
+    escaped = _STYLES[style][1](text)
+    return f"<p>{escaped}</p>" if style == "html" else escaped
 
 
 def _one_line(text: str) -> str:
