@@ -2,16 +2,17 @@ import json
 import random
 import re
 import shlex
+import subprocess
 import time
 
 import pytest
-from commands import installed, refused, run
+from commands import ROOT, installed, refused, run
 from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
 
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.experiment.plan import Plan
 from fairseq_amr.experiment.results import Results
-from fairseq_amr.experiment.systems import RECIPES, SYSTEMS
+from fairseq_amr.experiment.systems import COMMON_FLAGS, RECIPES, SYSTEMS
 from fairseq_amr.scoring.metrics import MetricSettings
 
 SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
@@ -111,3 +112,12 @@ def test_the_verdict_needs_a_clear_win_over_text_and_the_control(prepared, amr, 
             noisy = (" ".join(word if rng.random() >= rate else "x" for word in line.split()) for line in references)
             write_lines(job.log(step.name), noisy)
     assert Results(jobs, MetricSettings(), 1).verdict().startswith("The graph helped") == helped
+
+
+@pytest.mark.parametrize("pair", ["en-de", "en-vi"])
+def test_the_example_script_has_the_papers_recipe(pair):
+    printing = f'fairseq-train() {{ echo "$@"; }}; source {ROOT}/examples/train_paper.sh {pair} bin'
+    recipe = RECIPES[f"paper-{pair}"]
+    expected = f"bin --user-dir fairseq_amr --arch {recipe.preset} {COMMON_FLAGS} {recipe.flags}"
+    printed = subprocess.check_output(["bash", "-c", printing], text=True).strip()
+    assert set(printed.split(" --")) == set(expected.split(" --"))
