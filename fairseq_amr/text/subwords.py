@@ -56,7 +56,8 @@ class Subwords:
             return SentencePieceProcessor(model_proto=self.model)
         from subword_nmt.apply_bpe import BPE
 
-        return BPE(io.StringIO(self.model.decode("utf-8-sig"), newline=None), separator=self.separator)
+        codes = self.model.decode("utf-8-sig").rstrip(" \t\r\n")
+        return BPE(io.StringIO(codes, newline=None), separator=self.separator)
 
     def split(self, text: str) -> list[str]:
         if self.kind == SENTENCEPIECE:
