@@ -12,7 +12,7 @@ from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.experiment.plan import Plan
 from fairseq_amr.experiment.results import Results
-from fairseq_amr.experiment.systems import COMMON_FLAGS, RECIPES, SYSTEMS
+from fairseq_amr.experiment.systems import RECIPES, SYSTEMS
 from fairseq_amr.scoring.metrics import MetricSettings
 
 SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
@@ -86,6 +86,15 @@ def test_recipes_seeds_and_other_folders(prepared):
     assert "different 'test' sets" in refused(command, prepared)
 
 
+def test_a_larger_corpus_gets_less_weight_decay(tmp_path):
+    write_corpus(tmp_path)
+    for name in ("train.en", "train.de"):
+        write_lines(tmp_path / name, (lines_of(tmp_path / name) * 200)[:20_000])
+    run(f"fairseq-amr prepare {PREFIXES} --graph-format none --no-moses", tmp_path)
+    plan = run("fairseq-amr experiment bin --output runs --systems text --seeds 1 --dry-run", tmp_path)
+    assert "--weight-decay 0.4 " in commands(plan)[0]
+
+
 def test_mistakes_get_one_message(prepared):
     assert "no system 'arm'" in refused(f"{EXPERIMENT} --systems arm", prepared)
     assert "--tokenize" in refused(f"{EXPERIMENT} --tokenize moses", prepared)
@@ -118,6 +127,6 @@ def test_the_verdict_needs_a_clear_win_over_text_and_the_control(prepared, amr, 
 def test_the_example_script_has_the_papers_recipe(pair):
     printing = f'fairseq-train() {{ echo "$@"; }}; source {ROOT}/examples/train_paper.sh {pair} bin'
     recipe = RECIPES[f"paper-{pair}"]
-    expected = f"bin --user-dir fairseq_amr --arch {recipe.preset} {COMMON_FLAGS} {recipe.flags}"
+    expected = f"bin --user-dir fairseq_amr --arch {recipe.preset} {' '.join(recipe.flags_for(1000, False))}"
     printed = subprocess.check_output(["bash", "-c", printing], text=True).strip()
     assert set(printed.split(" --")) == set(expected.split(" --"))

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_amr.data.folder import DataFolder, file_fingerprint
+from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.data.vocabulary import fingerprint
 from fairseq_amr.errors import UserError
 from fairseq_amr.experiment.job import PLUGIN, Job
-from fairseq_amr.experiment.systems import COMMON_FLAGS, SYSTEMS, Recipe
+from fairseq_amr.experiment.systems import SYSTEMS, Recipe
 
 _SPLITS = ("train", "valid", "test")
 
@@ -66,14 +67,8 @@ class Plan:
         system, data = SYSTEMS[name], self.other_data[where] if where else self.data
         if system.reads_graphs and data.manifest.graph_format == "none":
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
-        recipe = f"{COMMON_FLAGS} {self.recipe.flags} {self.recipe.recurrent_flags if system.arch else ''}"
-        flags = [
-            "--arch",
-            system.arch or self.preset,
-            *recipe.split(),
-            "--ignore-unused-valid-subsets",
-            *self.extra_flags,
-        ]
+        recipe = self.recipe.flags_for(len(RowReader(data.text("train", data.source))), recurrent=bool(system.arch))
+        flags = ["--arch", system.arch or self.preset, *recipe, "--ignore-unused-valid-subsets", *self.extra_flags]
         if name == "text-matched":
             flags += _widening_flags(data, flags)
         return data, flags + system.flags.split()

@@ -41,6 +41,12 @@ class Recipe:
     averaged: int = 1
     by_validation: bool = True
     recurrent_flags: str = "--clip-norm 1"
+    fits_weight_decay: bool = False
+
+    def flags_for(self, pairs: int, recurrent: bool) -> list[str]:
+        # Decay acts in every update, so a corpus with more updates to an epoch needs less of it.
+        decay = f"--weight-decay {min(0.8, 8000 / pairs):.1g}" if self.fits_weight_decay else ""
+        return f"{COMMON_FLAGS} {self.flags} {decay} {self.recurrent_flags if recurrent else ''}".split()
 
 
 COMMON_FLAGS = (
@@ -55,6 +61,7 @@ RECIPES = {
         "amr_transformer_tiny",
         "--optimizer muon --lr 0.006 --lr-scheduler trapezoid --max-tokens 2048 --max-epoch 16",
         by_validation=False,
+        fits_weight_decay=True,
     ),
     "small-adam": Recipe(
         "amr_transformer_tiny",
