@@ -12,10 +12,13 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from fairseq_amr.modules.cpu_vectors import add_scaled, dot, lanes_of
+from fairseq_amr.modules.cpu_vectors import add_scaled, dot
 
 _BLOCK_ROWS = 5
 DTYPES = (torch.float32, torch.bfloat16)
+
+# `lanes` is as long as a head is wide, and by default a parallel loop refuses a tuple of more than 100.
+numba.config.PARFOR_MAX_TUPLE_SIZE = 1000  # type: ignore[attr-defined]
 
 
 def _kernel(function: Any) -> Any:
@@ -38,7 +41,7 @@ _share_torchs_threads()
 
 def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
     contexts = query.new_empty(len(query), table.size(1) // 2)
-    lanes = lanes_of(contexts.size(1) // bias.size(1))
+    lanes = (0,) * (contexts.size(1) // bias.size(1))
     _attend_rows(_array(query), _array(table), index.numpy(), lengths.numpy(), _array(bias), lanes, _array(contexts))
     return contexts
 
@@ -111,11 +114,10 @@ def _attend_rows(queries: Any, table: Any, index: Any, lengths: Any, bias: Any, 
 def _attend_block(
     queries: Any, table: Any, index: Any, lengths: Any, bias: Any, lanes: Any, contexts: Any, first: int
 ) -> None:
-    width, heads = contexts.shape[1], bias.shape[1]
-    size = width // heads
-    scale = np.float32(size**-0.5)
+    width, size = contexts.shape[1], len(lanes)
+    heads, scale = width // size, np.float32(size**-0.5)
     scores, context = np.empty(heads * index.shape[1], np.float32), np.empty(width, np.float32)
-    totals = np.empty(heads, np.float32)
+    totals, biases = np.empty(heads, np.float32), bias.reshape(-1)
     for row in range(first, min(first + _BLOCK_ROWS, len(contexts))):
         seen = lengths[row]
         totals[:] = -1e30  # first each head's highest score, then the sum of its weights
@@ -123,7 +125,7 @@ def _attend_block(
             for head in range(heads):
                 key = 2 * width * index[row, position] + head * size
                 score = scale * dot(queries, row * queries.shape[1] + head * size, table, key, lanes)
-                score += bias[position, head]
+                score += biases[position * heads + head]
                 scores[position * heads + head] = score
                 totals[head] = max(totals[head], score)
         for position in range(seen):

@@ -1,13 +1,11 @@
 """Vector operations on one attention head, for Numba. Its own vectorizer is slow on loops as short as a head.
 
-Offsets count elements from the start of a contiguous array. The head's size is part of the type of `lanes`,
-and so known when compiling.
+Offsets count elements from the start of a contiguous array. The head's size is the length of the tuple `lanes`,
+which makes it part of the type, and so known when compiling.
 """
 
-from functools import cache
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,12 +16,6 @@ intrinsic: Any = _intrinsic
 
 _FLOAT = ir.FloatType()
 _FAST = ("fast",)
-
-
-@cache
-def lanes_of(size: int) -> Any:
-    """No strings of `size` bytes. A tuple of that length would do, but a parallel loop refuses one above 100."""
-    return np.empty(0, f"S{size}")
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, size: int) -> Any:
@@ -45,10 +37,10 @@ def _floats(context: Any, builder: Any, kind: Any, array: Any, offset: Any, size
 @intrinsic
 def dot(typing: Any, first: Any, first_at: Any, second: Any, second_at: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        one = _floats(context, builder, first, values[0], values[1], lanes.dtype.count)
-        other = _floats(context, builder, second, values[2], values[3], lanes.dtype.count)
+        one = _floats(context, builder, first, values[0], values[1], len(lanes))
+        other = _floats(context, builder, second, values[2], values[3], len(lanes))
         kind = ir.FunctionType(_FLOAT, [_FLOAT, one.type])
-        total = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{lanes.dtype.count}f32")
+        total = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{len(lanes)}f32")
         return builder.call(total, [_FLOAT(0), builder.fmul(one, other, flags=_FAST)], fastmath=_FAST)
 
     return types.float32(first, types.intp, second, types.intp, lanes), build
@@ -59,7 +51,7 @@ def add_scaled(typing: Any, total: Any, total_at: Any, part: Any, part_at: Any, 
     """`total += scale * part`, where `total` is float32."""
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
-        size = lanes.dtype.count
+        size = len(lanes)
         before = _floats(context, builder, total, values[0], values[1], size)
         added = _floats(context, builder, part, values[2], values[3], size)
         single = builder.insert_element(before.type(None), values[4], ir.IntType(32)(0))
