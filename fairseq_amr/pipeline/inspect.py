@@ -59,8 +59,9 @@ def _inspect_split(folder: DataFolder, split: str) -> dict[str, Any]:
     sizes: list[int] = []
 
     def pieces_noting_sizes(rows: Rows) -> Integers:
-        sizes.extend(int(row[0]) for row in rows.split() if row[0] > 1 or row.tolist() != placeholder)
-        return _pieces(rows)
+        batch = GraphBatch(rows.split())
+        sizes.extend(int(row[0]) for row in batch.rows if row[0] > 1 or row.tolist() != placeholder)
+        return batch.labels.values
 
     unknown, nodes = _unknown_rate(map(pieces_noting_sizes, _all_rows(graphs))), np.array(sizes, np.int64)
     return found | {

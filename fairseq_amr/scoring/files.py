@@ -33,13 +33,15 @@ def read_translations(path: Path) -> list[str]:
 
 def words_in_another_form(outputs: list[str], references: list[str]) -> int:
     """Words of the output that match their reference only once accents are composed."""
+
+    def shared(output: str, reference: str) -> int:
+        return len(set(output.split()) & set(reference.split()))
+
     count = 0
     for output, reference in zip(outputs, references, strict=True):
         lines = composed(output), composed(reference)
         if lines != (output, reference):
-            count += len(set(lines[0].split()) & set(lines[1].split())) - len(
-                set(output.split()) & set(reference.split())
-            )
+            count += shared(*lines) - shared(output, reference)
     return max(count, 0)
 
 
