@@ -39,9 +39,7 @@ class Plan:
 
     def _job(self, seed: int, label: str, data: DataFolder, flags: list[str]) -> Job:
         system, recipe = SYSTEMS[label.partition("@")[0]], self.recipe
-        checkpoints = [
-            file_fingerprint([Path(flag)]) for flag in flags if flag.endswith(".pt") and Path(flag).is_file()
-        ]
+        checkpoints = [_file_contents(flag) for flag in flags if flag.endswith(".pt") and Path(flag).is_file()]
         key = [_contents(data), flags, checkpoints, self.decoding_flags, recipe.averaged, recipe.by_validation]
         folder = self.output / f"{label}.seed{seed}.{fingerprint(key)[:8]}"
         return Job(label, seed, data, folder, flags, self.decoding_flags, recipe, system.probes, system.is_control)
@@ -72,6 +70,11 @@ class Plan:
         if name == "text-matched":
             flags += _widening_flags(data, flags)
         return data, flags + system.flags.split()
+
+
+@cache
+def _file_contents(path: str) -> str:
+    return file_fingerprint([Path(path)])
 
 
 @cache

@@ -17,7 +17,8 @@ from fairseq_amr.pipeline.cleaning import Cleaning, hold_out
 from fairseq_amr.pipeline.corpus import Split
 from fairseq_amr.pipeline.parts import Corpus, Part, write_part
 from fairseq_amr.pipeline.target_trees import symbols_for
-from fairseq_amr.pipeline.tokenized import Side, count_pairs, tokenize_corpus
+from fairseq_amr.pipeline.tokenized import count_pairs, tokenize_corpus
+from fairseq_amr.text.codec import Codec
 from fairseq_amr.text.learn_subwords import learn_subwords
 from fairseq_amr.text.lines import find_file, require_file
 from fairseq_amr.text.subwords import Subwords
@@ -118,10 +119,12 @@ class Preparation:
             for split, texts in zip(splits, paths, strict=True)
         ]
         corpora = []
-        moses = manifest.text.moses
-        languages = (source if moses else None, target if moses and not manifest.text.target_tree else None)
+        codecs = [
+            Codec(source, target, manifest.text.moses, composes=manifest.text.composes),
+            Codec(target, source, manifest.text.moses and not manifest.text.target_tree),
+        ]
         for split, texts, count, *aligned in zip(splits, paths, counts, graphs, trees, strict=True):
-            sides = [Side(*side) for side in zip(texts, languages, (manifest.text.composes, False), strict=False)]
+            sides = dict(zip(texts, codecs, strict=False))
             text = tokenize_corpus(sides, count, scratch / split.name, bool(self.holdout), self.options.workers)
             corpora.append(Corpus(split.prefix, texts, text, *aligned))
         return corpora

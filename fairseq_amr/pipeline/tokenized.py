@@ -17,21 +17,8 @@ from fairseq_amr.graphs.clues import sentence_key
 from fairseq_amr.parallel import chunked, ordered_map
 from fairseq_amr.pipeline.cleaning import word_count
 from fairseq_amr.pipeline.progress import counted
-from fairseq_amr.text import moses
-from fairseq_amr.text.lines import carriage_return_hint, composed, read_lines
-
-
-@dataclass(frozen=True)
-class Side:
-    """`moses_language` is None where the text is to stay as it is."""
-
-    path: Path
-    moses_language: str | None
-    composes: bool
-
-    def tokenize(self, line: str) -> str:
-        line = composed(line) if self.composes else line
-        return moses.tokenize(line, self.moses_language) if self.moses_language else line
+from fairseq_amr.text.codec import Codec
+from fairseq_amr.text.lines import carriage_return_hint, read_lines
 
 
 @dataclass(frozen=True)
@@ -63,16 +50,16 @@ def count_pairs(paths: list[Path]) -> int:
     return min(counts)
 
 
-def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: bool, workers: int) -> Tokenized:
+def tokenize_corpus(sides: dict[Path, Codec], count: int, scratch: Path, with_keys: bool, workers: int) -> Tokenized:
     files = [Path(f"{scratch}.{number}") for number in range(len(sides))]
-    pairs = chunked(zip(*(read_lines(side.path) for side in sides), strict=False))
-    work = partial(_tokenize_chunk, sides, with_keys)
-    if any(side.moses_language for side in sides):
-        moses.tokenize("a", "en")  # loads sacremoses here, and not once in each worker
+    pairs = chunked(zip(*map(read_lines, sides), strict=False))
+    work = partial(_tokenize_chunk, list(sides.values()), with_keys)
+    for codec in sides.values():
+        codec.tokenize("a")  # loads sacremoses here, and not once in each worker
     lengths, keys = [], []
     with ExitStack() as stack:
         outputs = [stack.enter_context(path.open("wb")) for path in files]
-        chunks = counted(pairs, f"tokenizing {sides[0].path.name}", "lines", count)
+        chunks = counted(pairs, f"tokenizing {next(iter(sides)).name}", "lines", count)
         for texts, chunk_lengths, chunk_keys in ordered_map(work, chunks, workers):
             for output, text in zip(outputs, texts, strict=True):
                 output.write(text)
@@ -82,9 +69,9 @@ def tokenize_corpus(sides: list[Side], count: int, scratch: Path, with_keys: boo
 
 
 def _tokenize_chunk(
-    sides: list[Side], with_keys: bool, pairs: list[tuple[str, ...]]
+    codecs: list[Codec], with_keys: bool, pairs: list[tuple[str, ...]]
 ) -> tuple[list[bytes], Integers, NDArray[Any]]:
-    tokenized = [[side.tokenize(pair[number]) for pair in pairs] for number, side in enumerate(sides)]
+    tokenized = [[codec.tokenize(pair[side]) for pair in pairs] for side, codec in enumerate(codecs)]
     texts = ["".join(f"{line}\n" for line in lines).encode() for lines in tokenized]
     lengths = np.array([list(map(word_count, lines)) for lines in tokenized], np.int32).T
     keys = np.array([list(map(sentence_key, pair)) for pair in pairs if with_keys], np.uint64)

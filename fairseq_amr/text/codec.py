@@ -12,8 +12,8 @@ class Codec:
     source: str
     target: str
     uses_moses: bool
-    escapes: bool
-    subwords: Subwords | None
+    escapes: bool = False
+    subwords: Subwords | None = None
     composes: bool = False
 
     def tokenize(self, line: str) -> str:
