@@ -4,12 +4,14 @@ import importlib
 import multiprocessing
 import os
 import re
+import resource
 import shlex
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 ENTRY_POINTS = {
@@ -96,6 +98,11 @@ def refused(command, cwd, stdin="", setup=None):
     assert result.code != 0
     assert "Traceback" not in result.err, result.err[-3000:]
     return result.err
+
+
+def full_at(size):
+    """A `setup` in which a limit on the size of a file stands in for a full disk."""
+    return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
 
 
 def installed(command, cwd, **options):

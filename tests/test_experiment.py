@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from commands import ROOT, installed, refused, run
+from commands import ROOT, full_at, installed, refused, run
 from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
 
 from fairseq_amr.data.folder import DataFolder
@@ -33,7 +33,9 @@ def commands(result, program="fairseq-train"):
     return [line for line in result.out.splitlines() if line.startswith(program)]
 
 
-def test_a_killed_experiment_carries_on_to_its_table_report_and_model(prepared):
+def test_an_experiment_carries_on_after_a_full_disk_and_a_kill_to_its_table_report_and_model(prepared):
+    message = refused(EXPERIMENT, prepared, setup=full_at(300_000))
+    assert "Is the disk full?" in message and message.count("error:") == 1
     process = installed(f"{EXPERIMENT} --only 2", prepared)
     while not any(prepared.glob("runs/amr*/checkpoints/checkpoint2.pt")) and process.poll() is None:
         time.sleep(0.01)
@@ -46,6 +48,7 @@ def test_a_killed_experiment_carries_on_to_its_table_report_and_model(prepared):
     assert list(rows) == ["text", "amr", "amr, decoded with wrong graphs", "amr, decoded with no graphs", "shuffled"]
     assert rows["text"]["parameters"] < rows["amr"]["parameters"] == rows["shuffled"]["parameters"]
     assert "against shuffled" in summary["verdict"] and summary["verdict"] in result.out
+    assert "INFO" not in result.err
     assert "Learning curves" in (prepared / "runs/report.html").read_text()
 
     best = max(("text", "amr"), key=lambda name: rows[name]["valid_bleu"])

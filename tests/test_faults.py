@@ -1,21 +1,15 @@
-"""Kills and full disks. A limit on the size of a file stands in for a full disk."""
+"""Kills and full disks."""
 
 import random
-import resource
 import time
-from functools import partial
 
 import pytest
 import tiny_parsers
 import torch
-from commands import attempt, refused, run, started
+from commands import attempt, full_at, refused, run, started
 from corpora import SMALL_MODEL, TRAIN, contents, write_lines
 
 import fairseq_amr.register  # noqa: F401
-
-
-def full_at(size):
-    return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
 
 
 def kill_when(is_time, command, cwd, delay=0.0):

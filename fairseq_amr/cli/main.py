@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fairseq_amr import __version__
 from fairseq_amr.cli import binarize, experiment, export, inspect, parse, prepare, score, translate
-from fairseq_amr.errors import UserError
+from fairseq_amr.errors import ERROR_PREFIX, UserError
 
 _COMMANDS = [parse, prepare, binarize, inspect, export, translate, score, experiment]
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        print(f"fairseq-amr: error: {error}", file=sys.stderr)
+        print(f"{ERROR_PREFIX}{error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

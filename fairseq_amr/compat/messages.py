@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
-from fairseq_amr.errors import UserError
+from fairseq_amr.errors import ERROR_PREFIX, UserError
 
 # fairseq checks its flags with assertions and plain exceptions.
 _FAIRSEQS_COMPLAINTS = (AssertionError, ValueError, Exception)
@@ -20,7 +20,7 @@ def print_mistakes_plainly() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if _explains_itself(error, trace) and not sys.flags.dev_mode:
-            print(f"fairseq-amr: error: {error}", file=sys.stderr)
+            print(f"{ERROR_PREFIX}{error}", file=sys.stderr)
         else:
             previous(kind, error, trace)
 

@@ -15,10 +15,12 @@ from filelock import FileLock, Timeout
 
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.staging import write_whole
-from fairseq_amr.errors import UserError
+from fairseq_amr.errors import ERROR_PREFIX, UserError
 from fairseq_amr.experiment.systems import Recipe
 
 PLUGIN = ["--user-dir", "fairseq_amr"]
+# fairseq would take every GPU that it sees, and so multiply the recipe's batch size and divide its updates.
+_ONE_DEVICE = ["--distributed-world-size", "1"]
 _PR_SET_PDEATHSIG = 1
 
 
@@ -58,7 +60,7 @@ class Job:
     def steps(self) -> list[Step]:
         data, saved = str(self.data.root), self.folder / "checkpoints"
         languages = ["-s", self.data.source, "-t", self.data.target]
-        train = ["fairseq-train", data, *languages, *PLUGIN, *self.training_flags, "--seed", str(self.seed)]
+        train = ["fairseq-train", data, *languages, *PLUGIN, *_ONE_DEVICE, *self.training_flags]
         # A short run may save fewer checkpoints than the recipe averages.
         count = (
             min(self.recipe.averaged, len(list(saved.glob("checkpoint[0-9]*.pt"))) or 1)
@@ -69,7 +71,7 @@ class Job:
         average = ["fairseq-amr", "export", str(saved), *choice, "--data", data, *languages, "--overwrite"]
         generate = ["fairseq-generate", data, *languages, *PLUGIN, "--path", str(self.checkpoint), *self.decoding_flags]
         return [
-            Step("train", [*train, "--save-dir", str(saved), "--log-format", "json"]),
+            Step("train", [*train, "--seed", str(self.seed), "--save-dir", str(saved), "--log-format", "json"]),
             Step("average", [*average, "--output", str(self.checkpoint)]),
             *(Step(split, [*generate, "--gen-subset", split]) for split in ("valid", "test")),
             *(Step(f"test-{probe}", [*generate, "--graph-control", probe]) for probe in self.probes),
@@ -100,7 +102,10 @@ class Job:
             log.write(result.stderr)
         if result.returncode:
             cause = result.stderr.decode(errors="replace").strip().rsplit("\n", 1)[-1]
-            raise UserError(f"{step.command[0]} failed for {self.label}; see {self.log(step.name)}. {cause}")
+            raise UserError(
+                f"The step '{step.name}' failed for {self.label}; see {self.log(step.name)}. "
+                + cause.removeprefix(ERROR_PREFIX)
+            )
         done.touch()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_amr.data.indexed import Integers
 from fairseq_amr.modules.linear import Linear, suits_onednn
@@ -35,7 +36,13 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: flo
         weights = scores.softmax(-1).flatten(2, 3)
         return ((nn.functional.dropout(weights, dropout) if dropout else weights) @ v).to(query.dtype)
     query = query.repeat(1, 1, masks, 1) if masks > 1 else query
-    return nn.functional.scaled_dot_product_attention(query, key, value, bias.flatten(2, 3), dropout)
+    return fused_attention(query, key, value, bias.flatten(2, 3), dropout)
+
+
+def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:
+    """Never by cuDNN, which compiles for each new shape: nearly every batch and every step of a search has one."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout)
 
 
 def bias_from(allowed: NDArray[np.bool_], like: Tensor) -> Tensor:

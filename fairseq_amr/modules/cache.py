@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairseq_amr.modules.attention import Attend
+from fairseq_amr.modules.attention import Attend, fused_attention
 from fairseq_amr.modules.packing import Packed
 
 _FIRST_STEPS = 32
@@ -32,7 +32,7 @@ def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bi
     seen = torch.arange(index.size(1), device=index.device) < lengths[:, None]
     query = query[:, :width].reshape(rows, heads, 1, -1)
     mask = torch.where(seen[:, None, None], bias.T.to(query.dtype)[:, None], -torch.inf).contiguous()
-    return nn.functional.scaled_dot_product_attention(query, keys, values, mask).reshape(rows, width)
+    return fused_attention(query, keys, values, mask).reshape(rows, width)
 
 
 def _best_attend_rows(like: Tensor) -> Callable[..., Tensor]:

@@ -1,6 +1,7 @@
 """One self-contained page that compares systems."""
 
 import html
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from fairseq_amr.graphs.drawing import draw_graph, svg_style, to_svg
 from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.scoring import tables
 from fairseq_amr.scoring.comparison import Comparison
+
+# fairseq turns on INFO for every logger, and matplotlib then remarks that "1-10" could be a date.
+logging.getLogger("matplotlib").setLevel(logging.WARNING)
 
 # A named line: its x and y values.
 Series = tuple[str, Sequence[Any], Sequence[float]]

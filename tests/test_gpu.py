@@ -1,0 +1,55 @@
+"""The commands on a GPU, or on a pretended one where there is none."""
+
+import re
+
+import pretend_gpu
+import pytest
+import torch
+from commands import attempt, run
+from corpora import PLUGIN, PREFIXES, SMALL_MODEL, TRAIN, write_corpus
+
+SETUP = None if torch.cuda.is_available() else pretend_gpu.switch_on
+RECURRENT = "--encoder-embed-dim 16 --hidden-size 16 --graph-encoder-layers 1"
+
+
+def on_gpu(command, cwd):
+    result = attempt(command, cwd, setup=SETUP)
+    assert result.code == 0, result.err[-3000:]
+    return result
+
+
+def best_scores(result):
+    return [float(hypotheses[0][0]) for hypotheses in result.lines("H").values()]
+
+
+@pytest.mark.parametrize(
+    ("training", "decoding"),
+    [
+        (f"{SMALL_MODEL} --fp16 --fp16-init-scale 1", "--fp16"),
+        (f"{SMALL_MODEL} --optimizer muon --bf16", "--precision int8 --print-alignment"),
+        (f"--arch amr_bilstm_gat {RECURRENT}", "--sampling --nbest 5"),
+    ],
+    ids=["fp16", "bf16", "fp32"],
+)
+def test_training_resumes_and_its_model_decodes(binarized, tmp_path, training, decoding):
+    train = f"fairseq-train bin {TRAIN} {training} --distributed-world-size 1 --save-dir {tmp_path} --max-update"
+    assert "CUDA enviroments" in on_gpu(f"{train} 1", binarized).err  # fairseq's spelling
+    assert "Loaded checkpoint" in on_gpu(f"{train} 3", binarized).err
+    generate = f"fairseq-generate bin {PLUGIN} --path {tmp_path}/checkpoint_last.pt --max-len-b 5 --num-workers 0"
+    assert len(on_gpu(f"{generate} {decoding}", binarized).translations) == len(run(generate, binarized).translations)
+
+
+def test_beam_search_finds_what_it_finds_on_a_cpu(trained):
+    generate = f"fairseq-generate bin {PLUGIN} --path amr/checkpoint_last.pt --max-len-b 15 --num-workers 0"
+    found, expected = on_gpu(generate, trained), run(f"{generate} --cpu", trained)
+    assert found.translations == expected.translations
+    assert best_scores(found) == pytest.approx(best_scores(expected), abs=1e-3)
+
+
+def test_an_experiment_keeps_its_batch_size_on_a_node_with_several_gpus(tmp_path):
+    write_corpus(tmp_path)
+    run(f"fairseq-amr prepare {PREFIXES} --vocab-size 200 --no-moses", tmp_path)
+    plan = run("fairseq-amr experiment bin --output runs --seeds 1 --systems text --dry-run", tmp_path).out
+    train = re.search("^fairseq-train.*", plan, re.MULTILINE)[0]
+    result = on_gpu(f"{train} --max-update 1 --no-save --disable-validation --num-workers 0", tmp_path)
+    assert "training on 1 devices" in result.err
