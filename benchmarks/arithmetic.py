@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fairseq_amr.modules.frozen import DTYPES, freeze
+from fairseq_amr.modules.frozen import decoding_dtype, freeze
 from fairseq_amr.modules.linear import Linear
 
 
@@ -56,7 +56,8 @@ def peak_multiply_adds(precision: str) -> float:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     rows = 16384 if device == "cuda" else 1024
     layer = freeze(torch.nn.Sequential(Linear(2048, 2048)).to(device), precision, [])
-    x, times = torch.randn(rows, 2048, device=device).to(DTYPES[precision]), []
+    x = torch.randn(rows, 2048, device=device)
+    x, times = x.to(decoding_dtype(precision, x)), []
     for _ in range(10):
         start = time.perf_counter()
         float(layer(x)[0, 0])

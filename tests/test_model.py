@@ -11,7 +11,7 @@ from fairseq_amr.criterions.label_smoothed import AmrCriterion, AmrCriterionConf
 from fairseq_amr.graphs.amr import parse_penman
 from fairseq_amr.modules import attention, cache, cpu_kernels, segments, subgraphs
 from fairseq_amr.modules.dropout import Dropout
-from fairseq_amr.modules.frozen import freeze
+from fairseq_amr.modules.frozen import decoding_dtype, freeze
 from fairseq_amr.modules.linear import Linear
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -155,7 +155,8 @@ def test_torch_scatter_agrees_with_torch(monkeypatch):
 def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, size):
     torch.manual_seed(0)
     query, table = torch.randn(23, 3 * heads * size).to(dtype), torch.randn(200, 2 * heads * size).to(dtype)
-    query[0] *= 100
+    query[0] *= 10_000  # would overflow, and has no near ties for rounding to settle
+    query[1] *= 5
     view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,)), torch.randn(40, heads)
     expected = cache.attend_rows(query.double(), table.double(), *view)
     close(cpu_kernels.attend_rows(query, table, *view).double(), expected, tolerance)
@@ -165,8 +166,9 @@ def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, siz
 def test_an_int8_layer_is_close_and_ignores_batch_mates(relu):
     torch.manual_seed(0)
     layer = Linear(512, 600, relu=relu)
-    x = (torch.randn(37, 512) * torch.logspace(-2, 2, 37)[:, None]).bfloat16()
+    x = (torch.randn(37, 512) * torch.logspace(-2, 2, 37)[:, None]).to(decoding_dtype("int8", layer.weight))
     x[5] = 0
+    x[6], layer.weight.data[:50] = 1, 0.04  # the largest codes on both sides, which could overflow a sum
     quantized, expected = freeze(torch.nn.Sequential(layer), "int8", []), layer(x.float()).detach()
     assert ((quantized(x) - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
     close(quantized(x[:3]), quantized(x)[:3], 0.005)

@@ -27,7 +27,7 @@ from fairseq_amr.modules.conditional_gru import ConditionalGru
 from fairseq_amr.modules.dropout import Dropout
 from fairseq_amr.modules.embedding import NodeEmbedding
 from fairseq_amr.modules.graph_networks import GraphAttentionNetwork, GraphRecurrentNetwork, batch_edges
-from fairseq_amr.modules.linear import Linear
+from fairseq_amr.modules.linear import Linear, widened
 from fairseq_amr.modules.packing import Packed
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM}
@@ -79,7 +79,9 @@ class RecurrentEncoder(PackedEncoder):
         rows = tokens.row_numbers()
         order = nn.utils.rnn.pack_padded_sequence(rows, torch.from_numpy(tokens.lengths), True, enforce_sorted=False)
         embedded = _scaled(self.dropout(self.embed_tokens(tokens.values[order.data])))
-        annotations = self.text(nn.utils.rnn.PackedSequence(embedded, order.batch_sizes))[0].data
+        weights = {name: widened(weight) for name, weight in self.text.named_parameters()}
+        steps = nn.utils.rnn.PackedSequence(widened(embedded), order.batch_sizes)
+        annotations = torch.func.functional_call(self.text, weights, (steps,))[0].data.to(embedded.dtype)
         memories = {"text": tokens.with_values(self.dropout(annotations.index_select(0, order.data.argsort())))}
         if self.uses_graphs:
             nodes = self.embed_nodes(graphs, self.embed_tokens)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_amr.data.indexed import Integers
-from fairseq_amr.modules.linear import Linear, suits_onednn
+from fairseq_amr.modules.linear import Linear, suits_onednn, widened
 from fairseq_amr.modules.packing import HeadLayout, Packed
 
 # Takes projected positions and gives their heads' contexts, joined.
@@ -41,8 +41,9 @@ def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: flo
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:
     """Never by cuDNN, which compiles for each new shape: nearly every batch and every step of a search has one."""
+    factors = widened(query), widened(key), widened(value), widened(bias)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        return nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout)
+        return nn.functional.scaled_dot_product_attention(*factors, dropout).to(query.dtype)
 
 
 def bias_from(allowed: NDArray[np.bool_], like: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_amr.modules.attention import bias_from
-from fairseq_amr.modules.linear import Linear
+from fairseq_amr.modules.linear import Linear, widened
 from fairseq_amr.modules.packing import Packed
 
 
@@ -34,13 +34,13 @@ class AdditiveAttention(nn.Module):
     def prepare(self, memory: Packed) -> PaddedMemory:
         real = memory.real
         keys = memory.with_values(self.key(memory.values)).to_padded()
-        return PaddedMemory(memory.to_padded(), keys[:, None], bias_from(real[:, None], memory.values))
+        return PaddedMemory(widened(memory.to_padded()), keys[:, None], bias_from(real[:, None], memory.values))
 
     def forward(self, state: Tensor, memory: PaddedMemory) -> Tensor:
         """`state` has the same number of rows for each sentence."""
         query = self.query(state).view(len(memory.keys), -1, 1, state.size(1))
         scores = ((memory.keys + query).tanh_() * self.direction).sum(-1)
-        return (self.softmax(scores + memory.bias) @ memory.values).flatten(0, 1)
+        return (widened(self.softmax(scores + memory.bias)) @ memory.values).flatten(0, 1).to(state.dtype)
 
 
 class ConditionalGru(nn.Module):
@@ -57,7 +57,7 @@ class ConditionalGru(nn.Module):
         """The first state comes from the mean of the text's annotations."""
         padded = [attention.prepare(memory) for attention, memory in zip(self.attentions, memories, strict=True)]
         lengths = torch.from_numpy(memories[0].lengths).to(padded[0].values)
-        return self.initial(padded[0].values.sum(1) / lengths[:, None]).tanh(), padded
+        return self.initial((padded[0].values.sum(1) / lengths[:, None]).to(memories[0].values.dtype)).tanh(), padded
 
     def forward(self, word_gates: Tensor, state: Tensor, memories: list[PaddedMemory]) -> tuple[Tensor, Tensor]:
         """One step, from `from_word` of the previous word, to the new state and the contexts."""

@@ -149,11 +149,11 @@ def _attend_block(
 def _quantize_rows(x: Any, codes: Any, units: Any) -> None:
     for row in numba.prange(len(x)):
         values, written = x[row], codes[row]
-        # Magnitudes in bf16 are ordered as their bits are.
-        peak = np.uint16(1 << 12)
+        # Magnitudes are ordered as their bits are, and a maximum of integers vectorizes.
+        peak = np.uint32(1 << 28)
         for i in range(len(values)):
-            peak = max(peak, np.uint16(values[i] & 0x7FFF))
-        units[row] = _load(peak) / np.float32(127)
+            peak = max(peak, np.uint32(np.float32(_load(values[i])).view(np.uint32) & 0x7FFFFFFF))
+        units[row] = np.uint32(peak).view(np.float32) / np.float32(127)
         scale = np.float32(1) / units[row]
         for i in range(len(values)):
             written[i] = np.uint8(np.int32(_load(values[i]) * scale + np.float32(128.5)))

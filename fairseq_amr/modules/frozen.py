@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from fairseq_amr.modules.linear import Linear, round_up_rows, rounded_up, suits_onednn
+from fairseq_amr.modules.linear import Linear, round_up_rows, rounded_up, suits_onednn, widened
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -14,20 +14,24 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, 
 
 # Below this size, rounding a layer's input costs more than its faster product saves.
 _MIN_QUANTIZED_WEIGHTS = 250_000
+# Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+_LARGEST_WEIGHT_CODE = 127 if torch.cpu._is_vnni_supported() else 63
+
+
+def decoding_dtype(precision: str, like: Tensor) -> torch.dtype:
+    """bf16 is chosen for speed, so a CPU that lacks it stays in single precision."""
+    dtype = DTYPES[precision]
+    return widened(like.new_empty(0, dtype=dtype)).dtype if dtype == torch.bfloat16 else dtype
 
 
 def freeze(model: Model, precision: str, shared: list[object]) -> Model:
     """A copy for inference. It holds the objects in `shared` themselves, and does not follow later updates."""
-    dtype = DTYPES[precision]
+    dtype = decoding_dtype(precision, next(model.parameters()))
     # deepcopy takes whatever its memo offers in place of an object.
     replacements: dict[int, Any] = {id(item): item for item in shared}
     for module in model.modules():
         if isinstance(module, Linear) and suits_onednn(module.weight.new_empty(0, dtype=dtype)):
-            quantize = (
-                precision == "int8"
-                and torch.cpu._is_vnni_supported()
-                and module.weight.numel() >= _MIN_QUANTIZED_WEIGHTS
-            )
+            quantize = precision == "int8" and module.weight.numel() >= _MIN_QUANTIZED_WEIGHTS
             replacements[id(module)] = (QuantizedLinear if quantize else PackedLinear)(module, dtype)
             continue
         for parameter in module.parameters(recurse=False):
@@ -62,7 +66,7 @@ class QuantizedLinear(nn.Module):
         super().__init__()
         self._quantize, self._rescale = cpu_kernels.quantize_rows, cpu_kernels.rescale_rows
         weight = layer.weight.detach().float()
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / 127
+        self._scales = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT_CODE
         rounded = (weight / self._scales[:, None]).round().to(torch.int8)
         self._weight = torch.ops.onednn.qlinear_prepack(rounded, [320, layer.in_features])
         self._zero_points = torch.zeros(layer.out_features, dtype=torch.long)

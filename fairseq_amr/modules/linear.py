@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+# oneDNN also offers bf16 on older processors, by emulating it.
+_HAS_BF16 = HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
 
 
 def suits_onednn(x: Tensor) -> bool:
@@ -15,7 +17,9 @@ def suits_onednn(x: Tensor) -> bool:
     return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and _HAS_BF16)
 
 
-_HAS_BF16 = HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+def widened(x: Tensor) -> Tensor:
+    """As a factor of a product. Without instructions for half precision, single precision is ten times as fast."""
+    return x.float() if x.is_cpu and x.itemsize == 2 and not suits_onednn(x) else x
 
 
 def rounded_up(rows: int) -> int:
@@ -52,9 +56,9 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if suits_onednn(x):
-            return _OneDnnLinear.apply(x, self.weight, self.bias, self.relu)
-        return linear(x, self.weight, self.bias, self.relu)
+        factor, weight, bias = widened(x), widened(self.weight), widened(self.bias)
+        product = _OneDnnLinear.apply if suits_onednn(factor) else linear
+        return product(factor, weight, bias, self.relu).to(x.dtype)
 
 
 class _OneDnnLinear(torch.autograd.Function):

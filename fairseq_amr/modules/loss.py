@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_amr.modules.linear import linear, round_up_rows, weight_gradient
+from fairseq_amr.modules.linear import linear, round_up_rows, weight_gradient, widened
 
 # Logits held at once: small enough for a CPU's cache, large enough to keep a GPU busy.
 _CPU_LOGITS = 1 << 21
@@ -17,7 +17,9 @@ def smoothed_loss(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Summed loss, summed negative log-likelihood and correct words. Smoothing is defined as in fairseq."""
     wants_gradient = torch.is_grad_enabled() and features.requires_grad
-    return _SmoothedLoss.apply(features, weight, bias, target, smoothing, count_correct, wants_gradient)
+    return _SmoothedLoss.apply(
+        *map(widened, (features, weight, bias)), target, smoothing, count_correct, wants_gradient
+    )
 
 
 class _SmoothedLoss(torch.autograd.Function):
