@@ -174,6 +174,24 @@ def test_an_int8_layer_is_close_and_ignores_batch_mates(relu):
     close(quantized(x[:3]), quantized(x)[:3], 0.005)
 
 
+def test_a_frozen_layer_equals_its_source_at_any_shape():
+    torch.manual_seed(0)
+    shapes = random.Random(0)
+    for _ in range(150):
+        rows, inputs, outputs = shapes.randint(1, 13), 4 * shapes.randint(1, 20), shapes.randint(1, 40)
+        layer, x = Linear(inputs, outputs, relu=shapes.random() < 0.5), torch.randn(inputs, rows).T
+        close(freeze(torch.nn.Sequential(layer), "fp32", [])(x), layer(x).detach(), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rows_are_rounded_to_the_nearest_code(dtype):
+    torch.manual_seed(0)
+    x = (torch.randn(9, 77) * torch.logspace(-3, 3, 9)[:, None]).to(dtype)
+    codes, units = cpu_kernels.quantize_rows(x, len(x))
+    close(units * 127, x.float().abs().amax(1))
+    assert (codes.float() - 128 - x / units[:, None]).abs().max() < 0.501
+
+
 def test_fused_adam_takes_fairseqs_steps():
     from fairseq.optim.adam import Adam
 

@@ -12,9 +12,11 @@ import torch
 from numba.extending import overload
 from torch import Tensor
 
-from fairseq_amr.modules.cpu_vectors import add_scaled, dot
+from fairseq_amr.modules.cpu_vectors import PRODUCT_LANES, add_scaled, dot, dots
 
 _BLOCK_ROWS = 5
+# Up to here a call to oneDNN costs more than the product.
+_FEW_ROWS = 10
 DTYPES = (torch.float32, torch.bfloat16)
 
 # `lanes` is as long as a head is wide, and by default a parallel loop refuses a tuple of more than 100.
@@ -44,6 +46,18 @@ def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bi
     lanes = (0,) * (contexts.size(1) // bias.size(1))
     _attend_rows(_array(query), _array(table), index.numpy(), lengths.numpy(), _array(bias), lanes, _array(contexts))
     return contexts
+
+
+def has_few_rows(x: Tensor) -> bool:
+    rows, width = x.shape
+    return rows <= _FEW_ROWS and x.dtype == torch.float32 and not width % PRODUCT_LANES
+
+
+def multiply_few_rows(x: Tensor, weight: Any, bias: Any, relu: bool) -> Tensor:
+    """A linear layer, in float32 or on codes. Its weights are arrays."""
+    y = np.empty((x.size(0), len(weight)), np.float32)
+    _multiply_few_rows(x.contiguous().numpy(), weight, bias, relu, y)
+    return torch.from_numpy(y)
 
 
 def quantize_rows(x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
@@ -143,6 +157,20 @@ def _attend_block(
                 add_scaled(context, head * size, table, value, scores[position * heads + head] / totals[head], lanes)
         for i in range(width):
             contexts[row, i] = _narrowed(context[i], contexts)
+
+
+@_kernel
+def _multiply_few_rows(x: Any, weight: Any, bias: Any, relu: bool, y: Any) -> None:
+    """Five rows by two outputs fill the registers. A block that overhangs repeats the last row."""
+    last, half = len(x) - 1, (len(weight) + 1) // 2
+    for pair in numba.prange(half):
+        outputs = np.intp(pair), np.intp(pair) + len(weight) - half
+        for row in range(0, len(x), 5):
+            rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last), min(row + 4, last)
+            sums = dots(x, rows, weight, outputs, x.shape[1])
+            for i in range(10):
+                value = sums[i] + bias[outputs[i % 2]]
+                y[rows[i // 2], outputs[i % 2]] = np.float32(0) if relu and value < 0 else value
 
 
 @_kernel
