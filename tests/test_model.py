@@ -1,5 +1,8 @@
+import os
 import random
 import resource
+import subprocess
+import sys
 
 import paper_equations
 import pytest
@@ -190,6 +193,12 @@ def test_rows_are_rounded_to_the_nearest_code(dtype):
     codes, units = cpu_kernels.quantize_rows(x, len(x))
     close(units * 127, x.float().abs().amax(1))
     assert (codes.float() - 128 - x / units[:, None]).abs().max() < 0.501
+
+
+def test_low_precisions_hold_with_avx2_alone():
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "int8_layer or in_every_precision and cpu"]
+    run = subprocess.run(command, env={**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-3000:]
 
 
 def test_fused_adam_takes_fairseqs_steps():

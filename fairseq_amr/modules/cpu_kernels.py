@@ -183,8 +183,9 @@ def _quantize_rows(x: Any, codes: Any, units: Any) -> None:
             peak = max(peak, np.uint32(np.float32(_load(values[i])).view(np.uint32) & 0x7FFFFFFF))
         units[row] = np.uint32(peak).view(np.float32) / np.float32(127)
         scale = np.float32(1) / units[row]
+        # bf16 values often tie, and rounding every tie up would bias the sums.
         for i in range(len(values)):
-            written[i] = np.uint8(np.int32(_load(values[i]) * scale + np.float32(128.5)))
+            written[i] = np.uint8(np.int32(np.rint(_load(values[i]) * scale)) + 128)
 
 
 @_kernel

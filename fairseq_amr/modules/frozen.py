@@ -14,8 +14,8 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, 
 
 # Below this size, rounding a layer's input costs more than it saves over a product in that type.
 _MIN_QUANTIZED_WEIGHTS = {torch.bfloat16: 250_000, torch.float32: 65_000}
-# Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
-_LARGEST_WEIGHT_CODE = 127 if torch.cpu._is_vnni_supported() else 63
+# A CPU without bf16 may lack VNNI too. It then sums pairs of products in 16 bits, which 8-bit weights would overflow.
+_LARGEST_WEIGHT_CODE = {torch.bfloat16: 127, torch.float32: 63}
 
 
 def decoding_dtype(precision: str, like: Tensor) -> torch.dtype:
@@ -74,7 +74,7 @@ class QuantizedLinear(nn.Module):
         self._quantize, self._rescale = cpu_kernels.quantize_rows, cpu_kernels.rescale_rows
         self._has_few_rows, self._multiply = cpu_kernels.has_few_rows, cpu_kernels.multiply_few_rows
         weight = layer.weight.detach().float()
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT_CODE
+        self._scales = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT_CODE[dtype]
         rounded = (weight / self._scales[:, None]).round().to(torch.int8)
         self._weight = torch.ops.onednn.qlinear_prepack(rounded, [320, layer.in_features])
         if dtype == torch.float32:
