@@ -27,6 +27,7 @@ def switch_on():
     for name, answer in _ANSWERS.items():
         setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     torch.nn.RNNBase.flatten_parameters = lambda _: None
+    torch.accelerator.is_available = lambda: False  # a CUDA build of torch would ask the driver for pinned memory
     _ResultsFollowInputs().__enter__()
     _CudaRules().__enter__()
 
