@@ -89,13 +89,25 @@ def test_recipes_seeds_and_other_folders(prepared):
     assert "different 'test' sets" in refused(command, prepared)
 
 
-def test_a_larger_corpus_gets_less_weight_decay(tmp_path):
+@pytest.mark.parametrize(
+    ("pairs", "expected"),
+    [
+        (300, "--max-tokens 1024 --max-epoch 80 --weight-decay 0.8 "),
+        (2000, "--max-tokens 1024 --max-epoch 32 --weight-decay 0.8 "),
+        (20_000, "--max-tokens 2048 --max-epoch 16 --weight-decay 0.4 "),
+    ],
+)
+def test_every_system_gets_the_recipe_that_fits_the_main_corpus(tmp_path, pairs, expected):
     write_corpus(tmp_path)
+    prepare = f"fairseq-amr prepare {PREFIXES} --graph-format none --no-moses"
+    run(f"{prepare} --destdir other", tmp_path)
     for name in ("train.en", "train.de"):
-        write_lines(tmp_path / name, (lines_of(tmp_path / name) * 200)[:20_000])
-    run(f"fairseq-amr prepare {PREFIXES} --graph-format none --no-moses", tmp_path)
-    plan = run("fairseq-amr experiment bin --output runs --systems text --seeds 1 --dry-run", tmp_path)
-    assert "--weight-decay 0.4 " in commands(plan)[0]
+        write_lines(tmp_path / name, (lines_of(tmp_path / name) * 200)[:pairs])
+    run(prepare, tmp_path)
+    plan = run(
+        "fairseq-amr experiment bin --output runs --data b=other --systems text text@b --seeds 1 --dry-run", tmp_path
+    )
+    assert [expected in command for command in commands(plan)] == [True, True]
 
 
 def test_mistakes_get_one_message(prepared):

@@ -65,7 +65,8 @@ class Plan:
         system, data = SYSTEMS[name], self.other_data[where] if where else self.data
         if system.reads_graphs and data.manifest.graph_format == "none":
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
-        recipe = self.recipe.flags_for(len(RowReader(data.text("train", data.source))), recurrent=bool(system.arch))
+        pairs = len(RowReader(self.data.text("train", self.data.source)))  # the main folder's, so all train alike
+        recipe = self.recipe.flags_for(pairs, recurrent=bool(system.arch))
         flags = ["--arch", system.arch or self.preset, *recipe, "--ignore-unused-valid-subsets", *self.extra_flags]
         if name == "text-matched":
             flags += _widening_flags(data, flags)

@@ -1,5 +1,6 @@
 """The systems that an experiment can compare, and the recipes that train them."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -41,12 +42,19 @@ class Recipe:
     averaged: int = 1
     by_validation: bool = True
     recurrent_flags: str = "--clip-norm 1"
-    fits_weight_decay: bool = False
+    fits_corpus: bool = False
 
     def flags_for(self, pairs: int, recurrent: bool) -> list[str]:
-        # Decay acts in every update, so a corpus with more updates to an epoch needs less of it.
-        decay = f"--weight-decay {min(0.8, 8000 / pairs):.1g}" if self.fits_weight_decay else ""
-        return f"{COMMON_FLAGS} {self.flags} {decay} {self.recurrent_flags if recurrent else ''}".split()
+        fitted = _fitted_flags(pairs) if self.fits_corpus else ""
+        return f"{COMMON_FLAGS} {self.flags} {fitted} {self.recurrent_flags if recurrent else ''}".split()
+
+
+def _fitted_flags(pairs: int) -> str:
+    # Under 4,000 pairs, 16 epochs are too few updates. A batch under 1,024 tokens could not hold the longest sentence.
+    stretch = min(5, math.ceil(4000 / pairs))
+    # Decay acts in every update, so a corpus with more updates to an epoch needs less of it.
+    decay = min(0.8, 8000 / pairs)
+    return f"--max-tokens {1024 if stretch > 1 else 2048} --max-epoch {16 * stretch} --weight-decay {decay:.1g}"
 
 
 COMMON_FLAGS = (
@@ -59,9 +67,9 @@ _PAPER = f"{_ADAM} --adam-betas (0.9,0.998) --max-tokens 4096 --update-freq 2 --
 RECIPES = {
     "small": Recipe(
         "amr_transformer_tiny",
-        "--optimizer muon --lr 0.006 --lr-scheduler trapezoid --max-tokens 2048 --max-epoch 16",
+        "--optimizer muon --lr 0.006 --lr-scheduler trapezoid",
         by_validation=False,
-        fits_weight_decay=True,
+        fits_corpus=True,
     ),
     "small-adam": Recipe(
         "amr_transformer_tiny",
