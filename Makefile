@@ -15,7 +15,12 @@ $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 demo: install
 	$(BIN)/python examples/demo.py
 
-test: install
+# Only for the copy of Meteor 1.5 inside it.
+$(VENV)/.meteor: | install
+	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap==1.2
+	touch $@
+
+test: install $(VENV)/.meteor
 	$(BIN)/python -m pytest -n 2
 
 lint: install

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from fairseq_amr.modules.frozen import decoding_dtype, freeze
-from fairseq_amr.modules.linear import Linear
+from fairseq_amr.speed.accelerate import accelerate
+from fairseq_amr.speed.frozen import decoding_dtype, freeze
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def peak_multiply_adds(precision: str) -> float:
     """A second's worth, on one large layer with prepared weights. For int8 that includes rounding the input."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     rows = 16384 if device == "cuda" else 1024
-    layer = freeze(torch.nn.Sequential(Linear(2048, 2048)).to(device), precision, [])
+    layer = freeze(accelerate(torch.nn.Linear(2048, 2048)).to(device), precision, [])
     x = torch.randn(rows, 2048, device=device)
     x, times = x.to(decoding_dtype(precision, x)), []
     for _ in range(10):

@@ -18,10 +18,10 @@ from harness import hardware, timed
 from tabulate import tabulate
 
 import fairseq_amr.register  # noqa: F401
+from fairseq_amr.corpus.statistics import inspect_folder
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.models.config import PRESETS
-from fairseq_amr.pipeline.inspect import inspect_folder
 
 BEAM = 5
 ON_GPU = torch.cuda.is_available()

@@ -72,8 +72,7 @@ def main(folder: Path) -> dict[str, list[str]]:
     outputs = {}
     for system, flags in SYSTEMS.items():
         run(f"fairseq-train bin {TRAINING} --save-dir {system} {flags}".strip(), folder)
-        # Greedy: with one good answer, a beam fills up with junk that ends early, and fairseq then stops searching.
-        generate = f"fairseq-generate bin --user-dir fairseq_amr --path {system}/checkpoint_last.pt --beam 1"
+        generate = f"fairseq-generate bin --user-dir fairseq_amr --path {system}/checkpoint_last.pt --beam 5"
         outputs[system] = translations(run(generate, folder))
     report(outputs, splits["test"])
     return outputs

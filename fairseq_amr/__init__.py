@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from fairseq_amr.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_amr.pipeline.translator import Translator
+    from fairseq_amr.serving.translator import Translator
 
 __version__ = "0.3.0"
 
@@ -15,7 +15,7 @@ __all__ = ["Translator", "UserError"]
 def __getattr__(name: str) -> object:
     """Translator needs torch and fairseq, which most commands do not."""
     if name == "Translator":
-        from fairseq_amr.pipeline.translator import Translator
+        from fairseq_amr.serving.translator import Translator
 
         return Translator
     raise AttributeError(f"module 'fairseq_amr' has no attribute '{name}'")

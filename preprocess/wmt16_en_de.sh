@@ -29,4 +29,4 @@ done
 for split in newstest2013 newstest2016 train; do parse "$split.en" "$split.amr"; done
 
 fairseq-amr prepare -s en -t de --trainpref train --validpref newstest2013 --testpref newstest2016 \
-    --graph-format amr --vocab-size "$merges" --destdir bin
+    --graph-format amr --moses --vocab-size "$merges" --destdir bin

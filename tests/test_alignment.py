@@ -7,9 +7,9 @@ import string
 import pytest
 from corpora import write_blocks, write_lines
 
+from fairseq_amr.corpus.graph_alignment import AlignOptions, align_graphs
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.records import GraphFile
-from fairseq_amr.pipeline.align import AlignOptions, align_graphs
 
 
 def align(tmp_path, lines, graphs, **options):

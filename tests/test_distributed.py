@@ -26,7 +26,11 @@ def port():
         return server.getsockname()[1]
 
 
-@pytest.mark.parametrize("flags", ["", "--drop-graph-prob 1"], ids=["graphs", "only placeholders"])
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--drop-graph-prob 1 --ddp-backend pytorch_ddp --find-unused-parameters"],
+    ids=["graphs", "only placeholders, under torch's DDP"],
+)
 def test_two_processes_resume_and_match_one_with_twice_the_batch(binarized, tmp_path, port, flags):
     batches = run(f"fairseq-train {EXACT} --max-epoch 1 --no-save", binarized)
     assert int(re.search(r'"train_num_updates": "(\d+)"', batches.out + batches.err)[1]) % 2, "the last step is uneven"

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import time
 
+import numpy as np
 import pytest
 from commands import ROOT, full_at, installed, refused, run
 from corpora import PREFIXES, SMALL_MODEL, lines_of, write_corpus, write_lines
@@ -13,6 +14,7 @@ from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.experiment.plan import Plan
 from fairseq_amr.experiment.results import Results
 from fairseq_amr.experiment.systems import RECIPES, SYSTEMS
+from fairseq_amr.experiment.verdict import Contest
 from fairseq_amr.scoring.metrics import MetricSettings
 
 SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
@@ -51,11 +53,18 @@ def test_an_experiment_carries_on_after_a_full_disk_and_a_kill_to_its_table_repo
     assert "INFO" not in result.err
     assert "Learning curves" in (prepared / "runs/report.html").read_text()
 
-    best = max(("text", "amr"), key=lambda name: rows[name]["valid_bleu"])
-    translated = run("fairseq-amr translate runs/model --input test.en --graphs test.amr --max-len-b 25", prepared)
+    best = "text"  # one seed cannot show that the graph helped
+    translated = run("fairseq-amr translate runs/model --input test.en --max-len-b 25", prepared)
     (prepared / "out").write_text(translated.out)
     scored = json.loads(run("fairseq-amr score --ref test.de out --json --resamples 0", prepared).out)
     assert summary["exported"].startswith(best) and [scored["systems"][0]["bleu"]] == pytest.approx(rows[best]["bleu"])
+
+    run(EXPERIMENT, prepared)
+    for name, change in (("results.md", "my notes"), ("model/model.json", '{"files": {}}')):
+        written = (prepared / "runs" / name).read_text()
+        (prepared / "runs" / name).write_text(change)
+        assert "would be replaced" in refused(EXPERIMENT, prepared)
+        (prepared / "runs" / name).write_text(written)
 
     assert run(f"{EXPERIMENT} --dry-run", prepared).out.count("(finished)") == 3
     assert "(finished)" not in run(f"{EXPERIMENT} --dry-run --lr 0.004", prepared).out
@@ -117,25 +126,60 @@ def test_mistakes_get_one_message(prepared):
     assert not (prepared / "runs").exists()
     assert "Use --seeds" in refused(f"{EXPERIMENT} --seed 4", prepared)
     assert "unrecognized arguments: --nonsense" in refused(f"{EXPERIMENT} --nonsense", prepared)
+    write_lines(prepared / "test.de", [*lines_of(prepared / "test.de")[:-1], "der alte Hund " * 400])
+    run(f"fairseq-amr prepare {PREFIXES} --overwrite", prepared)
+    assert "Line 12 of test.de has" in refused(EXPERIMENT, prepared)
+    assert not (prepared / "runs").exists()
+
+
+def test_a_job_is_not_reused_after_its_preset_or_code_changes(prepared):
+    def folder(width, code="", comment=""):
+        (prepared / "mine").mkdir(exist_ok=True)
+        (prepared / "mine/width.txt").write_text(str(width))
+        (prepared / "mine/__init__.py").write_text(
+            "import dataclasses, pathlib, fairseq_amr.register\n"
+            "from fairseq_amr.models import amr_transformer as model, config\n"
+            "width = int(pathlib.Path('mine/width.txt').read_text())\n"
+            "fields = [('encoder_embed_dim', int, width)]\n"
+            "preset = dataclasses.make_dataclass('Preset', fields, bases=(config.TinyConfig,))\n"
+            f"model.register_presets(model.AmrTransformer, {{'mine': preset}})  # {comment}\n{code}"
+        )
+        command = "fairseq-amr experiment bin --output runs --user-dir mine --preset mine --systems text --dry-run"
+        return re.search(r"--save-dir (\S+)", run(command, prepared).out)[1]
+
+    assert folder(32) == folder(32, comment="only a remark")
+    assert len({folder(32), folder(64), folder(32, code="model.MAX_NODES = 3000")}) == 3
 
 
 @pytest.mark.parametrize(
     ("amr", "shuffled", "helped"),
-    [([0.1, 0.1], [0.3, 0.3], True), ([0.1, 0.1], [0.1, 0.1], False), ([0.0, 0.35], [0.3, 0.3], False)],
-    ids=["beats both", "the control is as good", "seeds disagree"],
+    [([0.05] * 3, 0.4, True), ([0.05] * 3, 0.05, False), ([0.0, 0.0, 0.45], 0.4, False), ([0.05] * 2, 0.4, False)],
+    ids=["beats both", "the control is as good", "seeds disagree", "two seeds"],
 )
 def test_the_verdict_needs_a_clear_win_over_text_and_the_control(prepared, amr, shuffled, helped):
     """Finished jobs are simulated: each outputs the reference with a given share of its words wrong."""
     data, recipe, rng = DataFolder.open(prepared / "bin"), RECIPES["small"], random.Random(0)
-    error_rates = {"text": [0.3, 0.3], "amr": amr, "shuffled": shuffled}
-    jobs = Plan(data, {}, prepared / "runs", list(error_rates), [0, 1], recipe, recipe.preset, [], []).jobs()
+    error_rates = {"text": [0.4] * 3, "amr": amr, "shuffled": [shuffled] * 3}
+    seeds, decoding = list(range(len(amr))), ["--max-tokens", "4096"]
+    jobs = Plan(data, {}, prepared / "runs", list(error_rates), seeds, recipe, recipe.preset, [], decoding).jobs()
     for job in jobs:
         job.folder.mkdir(parents=True)
         for step in job.steps()[2:]:
             references, rate = lines_of(data.raw(step.name.split("-")[0], "de")), error_rates[job.label][job.seed]
             noisy = (" ".join(word if rng.random() >= rate else "x" for word in line.split()) for line in references)
             write_lines(job.log(step.name), noisy)
-    assert Results(jobs, MetricSettings(), 1).verdict().startswith("The graph helped") == helped
+    results = Results(jobs, MetricSettings(), 1)
+    assert str(results.verdict()).startswith("The graph helped") == helped
+    assert results.best_job().label == ("amr" if helped else "text")
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_systems_that_are_equally_good_seldom_pass(seeds):
+    """The worst case: so many sentences that the bootstrap takes any gap for real."""
+    scores = np.random.default_rng(0).normal(27, 0.4, (4000, 3, seeds)).tolist()
+    won = np.array([[Contest("", own, rival, 0).is_won for rival in rivals] for own, *rivals in scores])
+    print(f"{seeds} seeds: {won[:, 0].mean():.1%} beat one rival, and {won.all(1).mean():.1%} beat two")
+    assert won[:, 0].mean() < 0.028 and won.all(1).mean() < 0.01
 
 
 @pytest.mark.parametrize("pair", ["en-de", "en-vi"])

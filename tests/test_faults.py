@@ -10,6 +10,7 @@ from commands import attempt, full_at, refused, run, started
 from corpora import SMALL_MODEL, TRAIN, contents, write_lines
 
 import fairseq_amr.register  # noqa: F401
+from fairseq_amr.data.staging import finish_commit
 
 
 def kill_when(is_time, command, cwd, delay=0.0):
@@ -40,8 +41,8 @@ def test_training_that_is_killed_or_runs_out_of_disk_ends_as_an_unbroken_run(bin
 
 
 def test_an_export_that_fails_leaves_the_old_model_or_the_new(trained, tmp_path):
-    def export(name, output):
-        return f"fairseq-amr export {name}/checkpoint_last.pt --data bin --output {tmp_path / output} --overwrite"
+    def export(name, output, flags="--overwrite --tokenizer none"):
+        return f"fairseq-amr export {name}/checkpoint_last.pt --data bin --output {tmp_path / output} {flags}"
 
     run(export("amr", "new"), trained)
     run(export("text", "model"), trained)
@@ -51,6 +52,7 @@ def test_an_export_that_fails_leaves_the_old_model_or_the_new(trained, tmp_path)
     for moment in (".staging/files/dict*", ".staging/files/model*", ".committed"):
         kill_when(lambda moment=moment: any(model.glob(moment)), export("amr", "model"), trained)
         run(f"fairseq-amr translate {model} --no-graphs --max-len-b 2", trained, "a")
+        finish_commit(model)
         assert contents(model) in (old, new)
     run(export("amr", "model"), trained)
     assert contents(model) == new and not list(model.glob(".*"))

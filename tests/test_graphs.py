@@ -13,7 +13,7 @@ from corpora import random_amr
 from fairseq_amr.graphs.amr import parse_linearized, parse_penman
 from fairseq_amr.graphs.dependencies import parse_conllu
 from fairseq_amr.graphs.levi import GraphError
-from fairseq_amr.graphs.records import GraphFile
+from fairseq_amr.graphs.records import GraphFile, record_from_text
 
 
 def read(tmp_path, content, name="graphs.amr"):
@@ -213,3 +213,52 @@ def test_pictures_keep_users_text_as_text(tmp_path):
     texts = set(ElementTree.fromstring(page[page.index("<svg") : page.index("</body>")]).itertext())
     assert {'"<img>$\\x$&"', "fully connected", "connected", "default", "reverse"} <= texts
     assert "--overwrite" in refused("fairseq-amr inspect g.amr --draw 1", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '(want-01 :ARG0 (boy :name (name :op1 "Al (Jr)")) :ARG1 (go-02))',
+        "( <pointer:0> want-01 :ARG0 ( <pointer:1> boy :name ( <pointer:2> name :op1 <lit> Al (Jr) </lit> ) ) "
+        ":ARG1 ( <pointer:3> go-02 ) ) </AMR>",
+    ],
+    ids=["tight brackets", "pointers"],
+)
+def test_other_one_line_notations_give_the_same_graph(tmp_path, line):
+    expected = parse_penman('(w / want-01 :ARG0 (b / boy :name (n / name :op1 "Al (Jr)")) :ARG1 (g / go-02))')
+    assert read(tmp_path, f"{line}\n{line}\n") == [expected, expected]
+
+
+def test_a_pointer_is_a_re_entrancy():
+    pointed = parse_linearized("( <pointer:0> wash-01 :ARG0 ( <pointer:1> boy ) :ARG1 <pointer:1> )")
+    assert pointed == parse_penman("(w / wash-01 :ARG0 (b / boy) :ARG1 b)")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"amr": "want :arg0 boy"}',
+        "Error while parsing this sentence",
+        "Ġ( Ġwant :arg0 Ġboy Ġ)",
+        "(d2 / dog :ARG0-of (b1 / bark-01))",
+    ],
+)
+def test_what_is_not_a_graph_fails_in_its_place(tmp_path, line):
+    good = "want :arg0 boy\n"
+    assert [graph is None for graph in read(tmp_path, f"{good}{line}\n{good}")] == [False, True, False]
+
+
+@pytest.mark.parametrize("content", ['{"amr": "(w / want :ARG0 (b / boy))"}\n', '[\n "(b / boy)"\n]'])
+def test_json_is_refused_by_name(tmp_path, content):
+    (tmp_path / "graphs.amr").write_text(content)
+    assert "is JSON" in refused("fairseq-amr inspect graphs.amr", tmp_path)
+
+
+def test_ibms_root_mark_is_not_part_of_the_sentence():
+    assert record_from_text("# ::tok Yes . <ROOT>\n(y / yes)").sentence == "Yes ."
+
+
+def test_trees_are_known_by_their_content_and_no_picture_replaces_them(tmp_path):
+    (tmp_path / "TREES.TXT").write_text("1\tdog\t_\t_\t_\t_\t0\troot\t_\t_\n")
+    assert "1 graphs, 0 failed" in run("fairseq-amr inspect TREES.TXT", tmp_path).out
+    assert "also an input" in refused("fairseq-amr inspect TREES.TXT --draw 1 --output TREES.TXT --overwrite", tmp_path)

@@ -1,3 +1,4 @@
+import functools
 import os
 import random
 import resource
@@ -12,11 +13,15 @@ from toy_models import TASK, TRANSFORMER, VARIANTS, batch, build, examples, logi
 
 from fairseq_amr.criterions.label_smoothed import AmrCriterion, AmrCriterionConfig
 from fairseq_amr.graphs.amr import parse_penman
-from fairseq_amr.modules import attention, cache, cpu_kernels, segments, subgraphs
-from fairseq_amr.modules.dropout import Dropout
-from fairseq_amr.modules.frozen import decoding_dtype, freeze
-from fairseq_amr.modules.linear import Linear
+from fairseq_amr.modules import segments
+from fairseq_amr.modules.attention import Attention
+from fairseq_amr.modules.layers import Layer, StackShape
+from fairseq_amr.speed import attention, cpu_kernels, subgraphs
+from fairseq_amr.speed.accelerate import accelerate
+from fairseq_amr.speed.dropout import FastDropout
+from fairseq_amr.speed.frozen import QuantizedLinear, decoding_dtype, freeze
 
+both_ways = pytest.mark.parametrize("accelerated", [True, False], ids=["accelerated", "plain"])
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -29,8 +34,8 @@ def trained_weights(model):
     return [weight for weight in model.parameters() if weight.requires_grad]
 
 
-def check_against_paper(variant, items, locality=0):
-    model = build(variant, locality=locality)
+def check_against_paper(variant, items, **settings):
+    model = build(variant, **settings)
     heads = TRANSFORMER["encoder_attention_heads"]
     fast = torch.cat(logits(model, items))
     slow = torch.cat([paper_equations.logits(model, item, heads, **VARIANTS[variant]) for item in items])
@@ -41,8 +46,9 @@ def check_against_paper(variant, items, locality=0):
 
 
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if "arch" not in VARIANTS[name]])
-def test_outputs_and_gradients_follow_the_papers_equations(variant):
-    check_against_paper(variant, examples(5))
+@both_ways
+def test_outputs_and_gradients_follow_the_papers_equations(variant, accelerated):
+    check_against_paper(variant, examples(5), locality=0, accelerated=accelerated)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,7 @@ def test_each_attention_path_follows_the_equations(monkeypatch, module, setting,
     monkeypatch.setattr(module, setting, value)
     items = examples(5, seed=1)
     items[0].graph = parse_penman("(a / boy :mod a :ARG0 (b / tree :ARG1 a))")
-    check_against_paper("mha-both", items)
+    check_against_paper("mha-both", items, locality=0)
     check_against_paper("mha-both", items, locality=1)
 
 
@@ -129,15 +135,16 @@ def test_criterion_equals_fairseqs(smoothing):
 
 
 def test_dropout_masks_are_fair_fresh_and_seeded():
-    dropout, ones = Dropout(0.3), torch.ones(200, 500)
+    dropout, ones = FastDropout(0.3), torch.ones(200, 500)
     torch.manual_seed(0)
     masks = torch.stack([dropout(ones) for _ in range(50)])
     close(masks.unique(), torch.tensor([0, 1 / 0.7]))
     assert abs(masks.mean() - 1) < 0.005
     assert (torch.corrcoef(masks.flatten(1)) - torch.eye(50)).abs().max() < 0.02
+    layer = accelerate(Layer(StackShape(1, 4, 4, 1, dropout=0.3)))
     torch.manual_seed(0)
     x, residual = ones.clone().requires_grad_(), ones.clone().requires_grad_()
-    summed = dropout(x, residual)
+    summed = layer.residual(residual, torch.nn.Identity(), lambda _: x)
     close((summed, *torch.autograd.grad(summed.sum(), [x, residual])), (masks[0] + 1, masks[0], ones))
     assert dropout.eval()(ones) is ones
 
@@ -161,18 +168,21 @@ def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, siz
     query[0] *= 10_000  # would overflow, and has no near ties for rounding to settle
     query[1] *= 5
     view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,)), torch.randn(40, heads)
-    expected = cache.attend_rows(query.double(), table.double(), *view)
+    expected = Attention(0).over_rows(query.double(), table.double(), *view)
     close(cpu_kernels.attend_rows(query, table, *view).double(), expected, tolerance)
 
 
 @pytest.mark.parametrize("relu", [False, True])
 def test_an_int8_layer_is_close_and_ignores_batch_mates(relu):
     torch.manual_seed(0)
-    layer = Linear(512, 600, relu=relu)
+    layer = torch.nn.Linear(512, 600)
     x = (torch.randn(37, 512) * torch.logspace(-2, 2, 37)[:, None]).to(decoding_dtype("int8", layer.weight))
     x[5] = 0
     x[6], layer.weight.data[:50] = 1, 0.04  # the largest codes on both sides, which could overflow a sum
-    quantized, expected = freeze(torch.nn.Sequential(layer), "int8", []), layer(x.float()).detach()
+    expected = layer(x.float()).detach().clamp(min=0 if relu else None, max=torch.inf)
+    frozen = freeze(accelerate(layer), "int8", [])
+    assert isinstance(frozen, QuantizedLinear)
+    quantized = functools.partial(frozen, relu=relu)
     assert ((quantized(x) - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
     close(quantized(x[:3]), quantized(x)[:3], 0.005)
 
@@ -182,8 +192,11 @@ def test_a_frozen_layer_equals_its_source_at_any_shape():
     shapes = random.Random(0)
     for _ in range(150):
         rows, inputs, outputs = shapes.randint(1, 13), 4 * shapes.randint(1, 20), shapes.randint(1, 40)
-        layer, x = Linear(inputs, outputs, relu=shapes.random() < 0.5), torch.randn(inputs, rows).T
-        close(freeze(torch.nn.Sequential(layer), "fp32", [])(x), layer(x).detach(), 1e-5)
+        layer, relu = torch.nn.Linear(inputs, outputs, bias=shapes.random() < 0.8), shapes.random() < 0.5
+        x = torch.randn(inputs, rows).T if shapes.random() < 0.8 else torch.randn(2, rows - 1, inputs)
+        expected = layer(x).detach().relu() if relu else layer(x).detach()
+        close(accelerate(layer)(x, relu).detach(), expected, 1e-5)
+        close(freeze(layer, "fp32", [])(x, relu), expected, 1e-5)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -204,7 +217,7 @@ def test_low_precisions_hold_with_avx2_alone():
 def test_fused_adam_takes_fairseqs_steps():
     from fairseq.optim.adam import Adam
 
-    from fairseq_amr.tasks.tuning import FusedAdam
+    from fairseq_amr.speed.adam import FusedAdam
 
     results = []
     for kind in (Adam, FusedAdam):

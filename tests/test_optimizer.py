@@ -9,7 +9,7 @@ from commands import refused, run
 from corpora import SMALL_MODEL, TRAIN
 
 import fairseq_amr.register  # noqa: F401
-from fairseq_amr.optim.muon import Muon
+from fairseq_amr.optim.muon import MATRIX, Muon
 
 TRAPEZOID = f"fairseq-train bin {TRAIN} {SMALL_MODEL} --optimizer muon --lr-scheduler trapezoid --no-save"
 
@@ -18,6 +18,8 @@ def test_matrices_take_torchs_muon_steps_and_the_rest_adamws():
     torch.manual_seed(0)
     start = [torch.randn(shape) * 0.1 for shape in [(32, 32), (32, 32), (96, 32), (32, 64), (300, 32), (32,)]]
     ours, theirs = ([weight.clone().requires_grad_() for weight in start] for _ in range(2))
+    for weight in ours[:4]:
+        weight.param_group = MATRIX
     adam = {"lr": 0.01, "betas": (0.9, 0.98), "eps": 1e-8}
     optimizers = [
         Muon(ours, {**adam, "weight_decay": 0.5}),

@@ -2,6 +2,7 @@
 
 import json
 import time
+import weakref
 
 import pytest
 import tiny_parsers
@@ -89,3 +90,29 @@ def test_shards_join_with_cat_and_a_killed_run_resumes(spacy_model, tmp_path):
 
 def test_an_unknown_parser_is_one_message(tmp_path):
     assert "neither an amrlib model folder" in refused("fairseq-amr parse --parser nowhere", tmp_path, "a\n")
+
+
+def test_a_batch_that_is_too_large_is_freed_and_halved(spacy_model, monkeypatch):
+    parser, sizes, allocations = load_parser(str(spacy_model)), [], []
+    parse_batch = parser.parse_batch
+
+    def short_of_memory(sentences):
+        assert all(allocation() is None for allocation in allocations)
+        allocation = {"activations"}
+        allocations.append(weakref.ref(allocation))
+        sizes.append(len(sentences))
+        if len(sentences) > 4:
+            raise MemoryError
+        return parse_batch(sentences)
+
+    monkeypatch.setattr(parser, "parse_batch", short_of_memory)
+    assert [cause for _, cause in parser.records(["dog sleeps."] * 16, 1)] == [None] * 16
+    assert sizes == [16, 8, 4, 4, 8, 4, 4]
+
+
+def test_the_input_is_never_the_output(spacy_model, tmp_path):
+    write_lines(tmp_path / "text", ["dog sleeps."])
+    (tmp_path / "link").symlink_to("text")
+    parse = f"fairseq-amr parse --parser {spacy_model} --input link --output text --overwrite"
+    assert "also an input" in refused(parse, tmp_path)
+    assert (tmp_path / "text").read_text() == "dog sleeps.\n"

@@ -10,6 +10,8 @@ import pytest
 from commands import ROOT, installed, refused, run, run_installed
 from corpora import (
     PREFIXES,
+    SMALL_MODEL,
+    TRAIN,
     blocks_of,
     contents,
     lines_of,
@@ -31,33 +33,81 @@ AWKWARD = [
     "it &apos;s &quot; tokenized &amp; escaped @-@ text &quot; .",
     "a▁b <unk> </s> <0x41> DOTMULTI @@ \x07bell",
     "  spaces\tand\u00a0more  \u2028of\rthem ",
+    "It didn’t open at 10:30: https://example.org/a?b=c. L’eau « là » !",
+    "ฉันไม่รู้ว่าเขาอยู่ที่ไหน ខ្ញុំ\u200bមិន\u200bដឹង",
+    "Ọ̀rọ̀ náà kò yé mi. می\u200cخواهم کتاب\u200cها را بخوانم.",
+    "猫が好きです。\u3000「はい」",
+    "\ufdd0 \ufdd1\ufdd2 \ufdd1\ufdd1▁\x00",
     "",
 ]
 
 
 def random_lines(count):
     rng = random.Random(0)
-    ranges = [(1, 10), (11, 0x250), (32, 127), (32, 33), (0x2000, 0x2600), (0x4E00, 0x4E80), (0x1F600, 0x1F610)]
+    ranges = [(0, 10), (11, 0x250), (32, 127), (32, 33), (0x300, 0x370), (0x600, 0x700), (0xE00, 0xE80)]
+    ranges += [(0x2000, 0x2600), (0x3040, 0x3100), (0x4E00, 0x4E80), (0xFDD0, 0xFDD3), (0xE000, 0x110000)]
     return [
         "".join(chr(rng.randrange(*rng.choice(ranges))) for _ in range(rng.randrange(30))) + "." for _ in range(count)
     ]
 
 
-@pytest.mark.parametrize("flags", ["", "--no-moses"])
+@pytest.mark.parametrize("flags", ["", "--no-moses", "--moses"])
 @pytest.mark.parametrize("seen_in_training", [False, True])
 def test_no_character_is_lost_or_changed(tmp_path, flags, seen_in_training):
     write_corpus(tmp_path)
-    lines = AWKWARD + random_lines(150)
+    lines = AWKWARD + random_lines(300)
     for name in ["test.en", "test.de"] + ["train.en", "train.de"] * seen_in_training:
         write_lines(tmp_path / name, lines)
-    run(f"{PREPARE} --graph-format none {flags}", tmp_path)
+    summary = run(f"{PREPARE} --graph-format none {flags}", tmp_path).err
     found = stored_text(tmp_path / "bin", "test", "de")
-    if flags:
-        assert found == lines
-    else:
+    if flags == "--moses":
         assert ["".join(line.split()) for line in found] == ["".join(line.split()) for line in lines]
         assert "&apos;s" in found[2]
+        assert f"Moses cannot restore {sum(map(str.__ne__, found, lines))} targets" in summary.partition("test:")[2]
+    else:
+        assert found == lines and "Moses" not in summary
     assert (tmp_path / "bin/test.en-de.raw.de").read_bytes() == (tmp_path / "test.de").read_bytes()
+
+
+@pytest.mark.parametrize("flags", ["", "--moses"])
+def test_limits_count_a_sentences_own_words(tmp_path, flags):
+    address = "https://example.org/a/b/c/d/e.html?f=g"
+    pairs = [(address, "Adresse"), ("Go.", '" Geh ! ! ! ! ! ! ! ! ! "'), ("I do not know", "ฉันไม่รู้ว่าเขาอยู่ที่ไหน")]
+    pairs += [("word", "\u200b\ufeff \u00ad"), ("same", "Ọ̀rọ̀ náà")]
+    for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+        write_lines(tmp_path / f"train.{language}", lines)
+    assert "1 with an empty side (line 4)" in run(f"{TRAIN_ONLY} --max-length 6 {flags}", tmp_path).err
+    assert lines_of(tmp_path / "bin/train.en-de.lines.txt") == ["1", "2", "3", "5"]
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 150), (30, 90)])
+def test_blank_lines_that_hide_a_shift_are_refused(tmp_path, first, last):
+    write_corpus(tmp_path)
+    sources, targets = lines_of(tmp_path / "train.en"), lines_of(tmp_path / "train.de")
+    write_lines(tmp_path / "train.en", [*sources[:first], "", *sources[first:]])
+    write_lines(tmp_path / "train.de", [*targets[:last], "", *targets[last:]])
+    command = f"{TRAIN_ONLY} --graph-format none"
+    assert f"line {first + 1} of train.en and line {last + 1} of train.de" in refused(command, tmp_path)
+    write_lines(tmp_path / "train.en", [*sources[:20], "", *sources[21:]])
+    write_lines(tmp_path / "train.de", [*targets[:90], "", *targets[91:]])
+    assert "dropped 2 with an empty side" in run(command, tmp_path).err
+
+
+def test_a_second_language_pair_never_breaks_the_first(tmp_path):
+    write_corpus(tmp_path)
+    run(TRAIN_ONLY, tmp_path)
+    before = contents(tmp_path / "bin")
+    for language in ("fr", "es"):
+        shutil.copy(tmp_path / "train.de", tmp_path / f"train.{language}")
+    other = "fairseq-amr prepare --trainpref train --destdir bin --overwrite --graph-format none"
+    for pair in ("-s en -t fr", "-s de -t en"):
+        assert "another language pair" in refused(f"{other} {pair}", tmp_path)
+    assert contents(tmp_path / "bin") == before
+    run(f"{other} -s fr -t es", tmp_path)
+    assert before.items() <= contents(tmp_path / "bin").items()
+    write_lines(tmp_path / "bin/dict.en.txt", lines_of(tmp_path / "bin/dict.en.txt")[::-1])
+    train = f"fairseq-train bin -s en -t de {TRAIN} {SMALL_MODEL} --decoders text --max-update 1"
+    assert "dict.en.txt has changed" in refused(train, tmp_path)
 
 
 def test_cleaning_drops_text_and_graphs_together_and_only_in_training(tmp_path):
@@ -120,11 +170,16 @@ def test_test_sets_can_be_added_without_repeating_flags(tmp_path):
 def test_overwriting_needs_the_flag_and_spares_the_users_files(tmp_path):
     write_corpus(tmp_path)
     run(PREPARE, tmp_path)
-    (tmp_path / "bin/notes.en-de.txt").write_text("mine")
+    mine = {"notes.en-de.txt", "notes.en-de.raw.txt", "mine.en-de.lines.txt", "mine.en-de.x.bin"}
+    for name in mine:
+        (tmp_path / "bin" / name).write_text("mine")
+    assert "also an input" in refused(
+        f"{PREPARE} --overwrite --graph-format none --testpref bin/test.en-de.raw", tmp_path
+    )
     assert "--overwrite" in refused(PREPARE, tmp_path)
     run(f"{TRAIN_ONLY} --overwrite --graph-format none", tmp_path)
     names = set(contents(tmp_path / "bin"))
-    assert "notes.en-de.txt" in names and not any("graph" in name or "valid" in name for name in names)
+    assert mine <= names and not any("graph" in name or "valid" in name for name in names)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +233,7 @@ def test_a_commit_cut_short_is_finished_by_the_next_reader(tmp_path, monkeypatch
         (tmp_path / name).write_text("before")
     with monkeypatch.context() as killed:
         killed.setattr(staging, "finish_commit", lambda folder: None)
-        with staging.staged(tmp_path) as stage:
+        with staging.staged(tmp_path, ["old", "changed"]) as stage:
             (stage.files / "changed").write_text("after")
             stage.obsolete = ["old", "changed"]
     DataFolder.open(tmp_path, "en", "de")

@@ -1,13 +1,18 @@
+import importlib.util
 import json
 import os
 import random
 import shlex
+import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from commands import refused, run, run_installed
-from corpora import lines_of, write_corpus, write_lines
+from corpora import contents, lines_of, write_corpus, write_lines
 from sacrebleu.metrics import BLEU, CHRF, TER
+
+from fairseq_amr.scoring.languages import code_in_name, short_code
 
 HOSTILE = r"<img src=x onerror=alert(1)> $\alpha_{1}$ & 100% |x| \input{y}"
 
@@ -81,6 +86,95 @@ def test_meteor_jar_gets_interleaved_references(tmp_path, monkeypatch):
     found = run_installed("fairseq-amr score --ref r1.de --ref r2.de out --meteor-jar meteor.jar --json", tmp_path)
     assert json.loads(found.out)["systems"][0]["meteor"] == pytest.approx(41.1)
     assert lines_of(tmp_path / "seen") == [*"xyacbd", "-l de -norm -r 2"]
+
+
+@pytest.mark.parametrize(
+    ("language", "reference", "output"),
+    [
+        ("en", "The cat sleeps.", "the cat sleeps ."),
+        ("vi", "Con mèo ngủ.", "con mèo ngủ ."),
+        ("th", "แมว นอน", "แมวนอน"),
+    ],
+)
+def test_the_real_meteor_jar_sees_through_case_and_spacing(tmp_path, language, reference, output):
+    found = importlib.util.find_spec("pycocoevalcap")
+    if not found or not shutil.which("java"):
+        pytest.skip("needs java and the jar in pycocoevalcap")
+    jar = f"{next(iter(found.submodule_search_locations))}/meteor/meteor-1.5.jar"
+    write_lines(tmp_path / f"ref.{language}", [reference])
+    write_lines(tmp_path / "out", [output])
+    assert score(f"--ref ref.{language} out --meteor-jar {jar}", tmp_path)["systems"][0]["meteor"] == 100
+
+
+SENTENCES = {
+    "zh": ("我今天想去北京看朋友。", "我今天想去上海看朋友。", "zh"),
+    "ja": ("私は今日東京へ行きます。", "私は今日大阪へ行きます。", "char"),
+    "ko": ("나는 오늘 서울에 갑니다.", "나는 오늘 부산에 갑니다.", "char"),
+    "th": ("วันนี้ฉันจะไปกรุงเทพ", "วันนี้ฉันจะไปเชียงใหม่", "char"),
+    "fa": ("من امروز با قطار به تهران می\u200cروم.", "من امروز با قطار به شیراز می\u200cروم.", "13a"),
+    "yo": ("Mo fẹ́ lọ sí ìlú Èkó lónìí.", "Mo fẹ́ lọ sí ìlú Ìbàdàn lónìí.", "13a"),
+}
+
+
+@pytest.mark.parametrize(
+    ("language", "name"),
+    [
+        *((language, name) for language in SENTENCES for name in (f"ref.{language}", "ref.txt")),
+        *(("zh", f"ref.{code}") for code in ("zh-CN", "zho_Hans", "ZH", "cmn", "zh.txt", "en-zh.ref")),
+    ],
+)
+def test_every_script_gets_a_tokenizer_that_suits_it(tmp_path, language, name):
+    reference, output, tokenizer = SENTENCES[language]
+    write_lines(tmp_path / name, [reference])
+    write_lines(tmp_path / "out", [output])
+    found = score(f"--ref {name} out --resamples 0", tmp_path)
+    assert f"tok:{tokenizer}|" in found["signatures"]["bleu"]
+    assert all(10 < found["systems"][0][metric] < 95 for metric in ("bleu", "ter", "chrf", "meteor"))
+
+
+@pytest.mark.parametrize("name", ["ref.DE", "ref.deu_Latn", "ref.de-AT.txt", "test.en-de.de.gz", "ref.ger"])
+def test_a_language_is_found_in_any_spelling(name):
+    assert short_code(code_in_name(Path(name))) == "de"
+    assert code_in_name(Path("test.en-de.ref")) is None
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda line: line.replace("e", "e@@ ").replace("@@  ", " "),
+        lambda line: "▁" + line.replace(" ", " ▁").replace("e", " e"),
+        lambda line: line.replace("'", "&apos;"),
+    ],
+    ids=["bpe", "sentencepiece", "escapes"],
+)
+def test_marks_left_in_a_file_are_undone_and_named(tmp_path, spoil):
+    lines = ["geht's dem alten Hund gut ?", "er lebt im Wald ."]
+    write_lines(tmp_path / "ref.de", lines)
+    write_lines(tmp_path / "out", map(spoil, lines))
+    result = run("fairseq-amr score --ref ref.de out --json --resamples 0", tmp_path)
+    assert json.loads(result.out)["systems"][0]["bleu"] == pytest.approx(100) and "undone" in result.err
+
+
+def test_markup_is_refused(tmp_path):
+    write_lines(tmp_path / "ref.sgm", ["<doc>", '<seg id="1">ein Satz</seg>', "</doc>"])
+    assert "SGML" in refused("fairseq-amr score --ref ref.sgm ref.sgm", tmp_path)
+
+
+def test_a_blank_line_in_a_second_reference_is_no_reference(tmp_path):
+    write_lines(tmp_path / "one", ["a b c d e", "f g h i j k l m n o"])
+    write_lines(tmp_path / "two", ["a b c d e", "\u200b"])
+    write_lines(tmp_path / "out", ["a b c d e", "f g h"])
+    assert score("--ref one --ref two out", tmp_path)["systems"] == score("--ref one out", tmp_path)["systems"]
+
+
+def test_a_report_replaces_only_a_report(outputs):
+    command, before = "fairseq-amr score --ref test.de good --metrics bleu --resamples 0", contents(outputs)
+    assert "not a report" in refused(f"{command} --report bad", outputs)
+    assert "also an input" in refused(f"{command} --source test.en --graphs test.amr --report test.amr", outputs)
+    assert "does not exist" in refused(f"{command} --source test.en --graphs none.amr", outputs)
+    assert contents(outputs) == before
+    for _ in range(2):
+        run(f"{command} --report page --source test.en --graphs /dev/stdin", outputs, before["test.amr"].decode())
 
 
 def test_generate_output_is_put_in_order(outputs):

@@ -1,6 +1,8 @@
+import argparse
 import copy
 import functools
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from fairseq_amr.search.generator import Generator
 
 from fairseq.sequence_generator import SequenceGenerator  # isort: skip
 from fairseq.sequence_scorer import SequenceScorer  # isort: skip
+from fairseq.tasks import FairseqTask  # isort: skip
 
 
 @functools.cache
@@ -65,9 +68,43 @@ def test_beam_scores_equal_reference_scores(variant, kind):
     ],
 )
 @pytest.mark.parametrize("variants", [["mha-both"], ["text", "direct-graph"]])
-def test_fast_search_finds_what_fairseq_finds(variants, options):
+def test_both_search_loops_agree_and_never_score_below_fairseqs(variants, options):
     models, items = [talkative(variant) for variant in variants], examples(12, seed=3)
-    assert_same(search(Generator, models, items, **options), search(SequenceGenerator, models, items, **options))
+    found = search(Generator, models, items, **options)
+    # No output is long enough for this ban to act, but it takes fairseq's loop.
+    assert_same(found, search(Generator, models, items, **options, no_repeat_ngram_size=45))
+    for ours, stock in zip(found, search(SequenceGenerator, models, items, **options), strict=True):
+        assert all(one["score"] >= other["score"] - 2e-4 for one, other in zip(ours, stock, strict=True))
+        assert options.get("beam_size") != 1 or ours[0]["tokens"].equal(stock[0]["tokens"])
+
+
+class OneAnswer(torch.nn.Module):
+    """An output layer that is sure of a long sentence, and whose second choice is always to end."""
+
+    def __init__(self, sentence):
+        super().__init__()
+        self.sentence, self.steps = sentence, iter(range(1000))
+
+    def forward(self, features):
+        logits = torch.zeros(len(features), len(DICTIONARY))
+        logits[:, DICTIONARY.eos()] = 4
+        logits[:, [*self.sentence, DICTIONARY.eos()][min(next(self.steps), len(self.sentence))]] = 9
+        return logits
+
+
+@pytest.mark.parametrize("options", [{}, {"no_repeat_ngram_size": 3}], ids=["our loop", "fairseq's loop"])
+@pytest.mark.parametrize("accelerated", [True, False])
+def test_poor_hypotheses_that_end_early_do_not_end_the_search(options, accelerated):
+    model, sentence = build("text", accelerated=accelerated), list(range(10, 30))
+    model.decoder.output_projection = OneAnswer(sentence)
+    found = search(Generator, [model], examples(3), beam_size=5, **options)
+    assert [beam[0]["tokens"].tolist()[:-1] for beam in found] == [sentence] * 3
+
+
+def test_fairseqs_own_task_searches_our_models_in_our_way():
+    task = FairseqTask(None)
+    with mock.patch.object(FairseqTask, "target_dictionary", DICTIONARY):
+        assert type(task.build_generator([build("text")], argparse.Namespace())) is Generator
 
 
 @pytest.mark.parametrize("options", [{}, {"no_repeat_ngram_size": 30}])

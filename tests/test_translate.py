@@ -4,14 +4,16 @@ import json
 import math
 import re
 import shutil
+import sys
 import unicodedata
+from unittest import mock
 
 import penman
 import pytest
 import safetensors.torch
 import tiny_parsers
 import torch
-from commands import refused, run
+from commands import attempt, refused, run, run_installed
 from corpora import (
     PLUGIN,
     PREFIXES,
@@ -26,6 +28,7 @@ from corpora import (
 )
 
 import fairseq_amr
+from fairseq_amr.speed import frozen
 
 TRANSLATE = "fairseq-amr translate model --input test.en"
 PAIR = "(v / see-01 :ARG0 (a / dog) :ARG1 (b / {}))"
@@ -88,9 +91,10 @@ def test_python_takes_strings_and_penman_graphs(project, translator, expected):
 
 def test_blank_and_overlong_lines_cost_no_others(project, expected, tmp_path):
     lines, graphs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
-    write_lines(tmp_path / "in", [lines[0], "", "dog " * 2000, "  ", *lines[1:]])
+    write_lines(tmp_path / "in", [lines[0], "", "dog " * 2000, " \u200b ", *lines[1:]])
     write_blocks(tmp_path / "graphs", [graphs[0], "(d / dog)", *graphs[1:]])
-    result = run(f"fairseq-amr translate {project}/model --input in --graphs graphs --buffer-size 3", tmp_path)
+    result = attempt(f"fairseq-amr translate {project}/model --input in --graphs graphs --buffer-size 3", tmp_path)
+    assert result.code == 1
     assert result.out.split("\n") == [expected[0], "", "", "", *expected[1:], ""]
     assert "Line 3 is not translated" in result.err
 
@@ -111,6 +115,26 @@ def test_lower_precisions_stay_close(project, translator, precision):
     found = fairseq_amr.Translator.load(project / "model", precision).search(*inputs)
     exact = [result.translations[0].score for result in translator.search(*inputs)]
     assert [result.translations[0].score for result in found] == pytest.approx(exact, abs=0.03)
+
+
+def test_int8_translates_as_fp32_does_with_every_layer_quantized(project, tmp_path):
+    wide = "--encoder-embed-dim 512 --encoder-ffn-embed-dim 512 --decoder-ffn-embed-dim 512 --graph-ffn-embed-dim 512"
+    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {wide} --lr 0.0005 --max-epoch 8 --save-interval 8"
+    run(f"{train} --no-save-optimizer-state --save-dir {tmp_path}", project)
+    run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", project)
+    exact, rounded = (fairseq_amr.Translator.load(tmp_path / "model", precision) for precision in ("fp32", "int8"))
+    inputs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
+    with mock.patch.object(frozen, "QuantizedLinear", wraps=frozen.QuantizedLinear) as quantized:
+        found = rounded.search(*inputs)
+    assert quantized.call_count >= 25
+    wanted = exact.search(*inputs)
+    scores = ([result.translations[0].score for result in results] for results in (found, wanted))
+    assert next(scores) == pytest.approx(next(scores), abs=0.03)
+    assert sum(one.text == other.text for one, other in zip(found, wanted, strict=True)) >= 10
+
+
+def test_the_plain_model_translates_as_the_accelerated_one(project, expected):
+    assert run(f"{TRANSLATE} --graphs test.amr --no-acceleration", project).out.splitlines() == expected
 
 
 def test_graphs_must_be_given_right_or_waived(project, tmp_path):
@@ -173,7 +197,7 @@ def test_each_damaged_file_is_named(project, tmp_path, damage):
 
 
 def test_export_refuses_mistakes(project, trained, tmp_path):
-    export = f"fairseq-amr export --output {tmp_path}/model --data"
+    export = f"fairseq-amr export --tokenizer none --output {tmp_path}/model --data"
     assert "another source dictionary" in refused(f"{export} {trained}/bin run", project)
     assert "different architectures" in refused(f"{export} bin amr/checkpoint1.pt text/checkpoint1.pt", trained)
     assert "not 9" in refused(f"{export} bin run --last 9", project)
@@ -181,12 +205,73 @@ def test_export_refuses_mistakes(project, trained, tmp_path):
     assert "--overwrite" in refused("fairseq-amr export run --data bin --output model", project)
     assert "other files" in refused("fairseq-amr export run --data bin --output bin --overwrite", project)
     assert not (tmp_path / "model").exists()
+    in_place = "--data bin --output run/checkpoint_last.pt --overwrite"
+    assert "also an input" in refused(f"fairseq-amr export run/checkpoint_last.pt {in_place}", project)
+
+
+def test_overwriting_a_model_spares_the_users_files(project, tmp_path):
+    shutil.copytree(project / "model", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "dict.fr.txt").write_text("mine")
+    run(f"fairseq-amr export run --data bin --output {tmp_path} --overwrite", project)
+    assert (tmp_path / "dict.fr.txt").read_text() == "mine"
+
+
+def test_opening_a_model_folder_changes_nothing(project, expected, tmp_path):
+    for name in ("linked", "interrupted"):
+        shutil.copytree(project / "model", tmp_path / name)
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis/model.json").write_text("mine")
+    (tmp_path / "linked/.committed").symlink_to(tmp_path / "thesis")
+    (tmp_path / "interrupted/.committed").mkdir()
+    (tmp_path / "interrupted/dict.de.txt").rename(tmp_path / "interrupted/.committed/dict.de.txt")
+    before, inputs = sorted(tmp_path.rglob("*")), (lines_of(project / "test.en"), blocks_of(project / "test.amr"))
+    for name in ("linked", "interrupted"):
+        assert fairseq_amr.Translator.load(tmp_path / name).translate(*inputs) == expected
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("setting", ["encoder_integration", "decoders", "graph_network", "activation_fn", "gates"])
+def test_a_setting_that_is_unknown_here_is_refused(project, tmp_path, setting):
+    shutil.copytree(project / "model", tmp_path, dirs_exist_ok=True)
+    description = json.loads((tmp_path / "model.json").read_text())
+    description["config"][setting] = "gates"
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    with pytest.raises(fairseq_amr.UserError, match="'gates'"):
+        fairseq_amr.Translator.load(tmp_path)
+
+
+SHARED_USE = """
+import multiprocessing, sys, torch, fairseq_amr
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+def inherited(lines):
+    return translator.translate(lines, [None] * 40)
+
+if __name__ == "__main__":
+    torch.set_num_threads(2)
+    sys.setswitchinterval(1e-5)
+    translator, batches = fairseq_amr.Translator.load("model"), [["the dog sleeps."] * 40] * 4
+    found = list(ThreadPoolExecutor(4).map(inherited, batches)) + [inherited(batches[0])]
+    sent = partial(translator.translate, graphs=[None] * 40)
+    for method, job in (("fork", inherited), ("fork", sent), ("spawn", sent)):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            found += pool.map_async(job, batches).get(100)
+    print(len(found), len({line for lines in found for line in lines}))
+"""
+
+
+def test_a_translator_serves_threads_and_process_pools(project, tmp_path):
+    (tmp_path / "use.py").write_text(SHARED_USE)
+    assert run_installed(f"env -u OMP_NUM_THREADS {sys.executable} {tmp_path}/use.py", project).out == "17 1\n"
 
 
 @pytest.mark.parametrize("model", [SMALL_MODEL, STOCK_MODEL], ids=["ours", "stock"])
 def test_the_stock_route_exports_too(binarized, tmp_path, model):
     run(f"fairseq-train bin {TRAIN} {model} --max-update 30 --save-dir {tmp_path}", binarized)
-    run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", binarized)
+    export = f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model"
+    assert "--tokenizer moses" in refused(export, binarized)
+    run(f"{export} --tokenizer none", binarized)
     generated = run(f"fairseq-generate bin {PLUGIN} --path {tmp_path}/checkpoint_last.pt --max-len-b 20", binarized)
     translated = run(
         f"fairseq-amr translate {tmp_path}/model --input test.en --graphs test.amr --max-len-b 20", binarized

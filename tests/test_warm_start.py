@@ -1,7 +1,10 @@
 """--init-text-from."""
 
+import json
+
 import pytest
-from commands import refused, run
+import torch
+from commands import refused, run, run_installed
 from corpora import PLUGIN, SMALL_MODEL, STOCK_MODEL, TRAIN
 
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before --share-all-embeddings"
@@ -30,3 +33,41 @@ def test_the_first_step_is_the_old_model_and_later_ones_read_graphs(binarized, t
 
 def test_a_model_with_graphs_is_refused(trained):
     assert "is neither" in refused(f"{GROW} amr/checkpoint_last.pt --no-save", trained)
+
+
+def test_a_transformer_trained_under_hydra_gives_every_weight(binarized, tmp_path):
+    stack = {"layers": 1, "embed_dim": 32, "ffn_embed_dim": 48, "attention_heads": 2, "normalize_before": True}
+    config = {
+        "task": {"_name": "translation", "data": str(binarized / "bin")},
+        "model": {"_name": "transformer", "encoder": stack, "decoder": stack, "activation_fn": "gelu"},
+        "optimizer": {"_name": "adam"},
+        "lr_scheduler": {"_name": "fixed"},
+        "optimization": {"max_update": 2, "lr": [0.001]},
+        "dataset": {"max_tokens": 400},
+        "checkpoint": {"save_dir": str(tmp_path)},
+    }
+    (tmp_path / "stock.yaml").write_text(json.dumps(config))
+    run_installed(f"fairseq-hydra-train --config-dir {tmp_path} --config-name stock", tmp_path)
+    old = tmp_path / "checkpoint_last.pt"
+    run(f"{GROW} {old} --lr 1e-20 --max-update 1 --save-dir {tmp_path}/same", binarized)
+    assert scores(tmp_path / "same/checkpoint_last.pt", binarized) == pytest.approx(scores(old, binarized), abs=1e-5)
+    run(f"fairseq-amr export {old} --data bin --output {tmp_path}/model --tokenizer none", binarized)
+    translated = run(f"fairseq-amr translate {tmp_path}/model --input test.en --max-len-b 4", binarized).out
+    assert (
+        translated.splitlines()
+        == run(f"fairseq-generate bin {PLUGIN} --path {old} --max-len-b 4", binarized).translations
+    )
+
+
+def test_checkpoints_from_before_hydra_are_read_and_missing_weights_are_named(binarized, tmp_path):
+    run(f"fairseq-train bin {TRAIN} {STOCK_MODEL} --max-update 2 --save-dir {tmp_path}", binarized)
+    state = torch.load(tmp_path / "checkpoint_last.pt", weights_only=False)
+    state["args"] = state.pop("cfg")["model"]
+    del state["args"]._name, state["task_state"]
+    torch.save(state, tmp_path / "old.pt")
+    run(f"{GROW} {tmp_path}/old.pt --lr 1e-20 --max-update 1 --save-dir {tmp_path}/same", binarized)
+    expected = scores(tmp_path / "checkpoint_last.pt", binarized)
+    assert scores(tmp_path / "same/checkpoint_last.pt", binarized) == pytest.approx(expected, abs=1e-5)
+    state["args"].encoder_layers = 2
+    torch.save(state, tmp_path / "old.pt")
+    assert "encoder.text.layers.1" in refused(f"{GROW} {tmp_path}/old.pt --no-save", binarized)

@@ -43,14 +43,14 @@ VOCABULARY = GraphVocabulary.learn(_LABELS, DICTIONARY.symbols, "amr", None)
 TASK = SimpleNamespace(source_dictionary=DICTIONARY, target_dictionary=DICTIONARY, graph_vocabulary=VOCABULARY)
 
 
-def build(variant, seed=0, **changes):
+def build(variant, seed=0, accelerated=True, **changes):
     """In eval mode, with every weight random: zero biases and unit gains would hide mistakes."""
     torch.manual_seed(seed)
     arch, settings = "amr_transformer_tiny", {**TRANSFORMER, **VARIANTS[variant], **changes}
     if "arch" in settings:
         arch, settings = settings["arch"], {"encoder_embed_dim": 16, "hidden_size": 12, "graph_encoder_layers": 2}
     config = MODEL_DATACLASS_REGISTRY[arch](**settings, max_source_positions=300, max_target_positions=300)
-    model = MODEL_REGISTRY[arch].build_model(config, TASK).eval()
+    model = MODEL_REGISTRY[arch].build_model(config, SimpleNamespace(**vars(TASK), accelerates=accelerated)).eval()
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.15 * torch.randn_like(weight)

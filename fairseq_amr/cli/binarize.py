@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.corpus.binarize import Binarization
+    from fairseq_amr.corpus.prefixes import named_splits
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.errors import UserError
-    from fairseq_amr.pipeline.binarize import Binarization
-    from fairseq_amr.pipeline.corpus import named_splits
 
     splits = named_splits(args.trainpref, args.validpref, args.testpref)
     if not args.destdir.is_dir():

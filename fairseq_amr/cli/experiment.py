@@ -1,14 +1,13 @@
 """Train and compare systems on a prepared folder. Flags that are not listed here go to fairseq-train."""
 
 import argparse
-import json
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
+from fairseq_amr import plugin
 from fairseq_amr.cli import flags
-from fairseq_amr.compat import require_fairseq
 from fairseq_amr.errors import UserError
 from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, RECIPES, SYSTEMS
 
@@ -50,13 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the jobs and their commands")
     parser.add_argument("--only", type=flags.positive, metavar="N", help="run the N-th job alone")
     flags.add_languages(parser)
+    flags.add_user_dir(parser)
     flags.add_workers(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    require_fairseq()
+    plugin.load_extension(args.user_dir)
+    from fairseq_amr.experiment.outputs import check_outputs
+
     jobs = _plan(args).jobs()
-    _check_later_steps(jobs[0], args)
+    # A mistake in these would otherwise show only after the training.
+    settings = jobs[0].data.metric_settings(args.tokenize)
+    settings.metric("bleu")
+    check_outputs(args.output)
     if args.only and args.only > len(jobs):
         raise UserError(f"There are {len(jobs)} jobs, numbered from 1.")
     for number, job in enumerate(jobs, 1):
@@ -71,17 +76,7 @@ def run(args: argparse.Namespace) -> None:
     if waiting := sum(not job.is_finished for job in jobs):
         _show(f"# {waiting} job(s) are not finished. The last one to end writes the results.")
     else:
-        _conclude(jobs, args)
-
-
-def _check_later_steps(job: Any, args: argparse.Namespace) -> None:
-    """A mistake in these flags would otherwise show only after the training."""
-    from fairseq_amr.experiment.plan import parse_flags
-    from fairseq_amr.scoring.metrics import MetricSettings
-
-    MetricSettings(args.tokenize, language=job.data.target).metric("bleu")
-    if args.generate_flags:
-        parse_flags(job.data, job.decoding_flags, training=False)
+        _conclude(jobs, settings, args)
 
 
 def _show(line: str) -> None:
@@ -102,29 +97,20 @@ def _plan(args: argparse.Namespace) -> Any:
     others = {name: DataFolder.open(path, data.source, data.target) for name, path in args.data}
     decoding = ["--beam", "5", "--max-tokens", "4096", *args.generate_flags]
     preset = args.preset or recipe.preset
-    return Plan(data, others, args.output, systems, list(map(int, seeds)), recipe, preset, args.passed_on, decoding)
+    numbers = list(map(int, seeds))
+    return Plan(data, others, args.output, systems, numbers, recipe, preset, args.passed_on, decoding, args.user_dir)
 
 
-def _conclude(jobs: list[Any], args: argparse.Namespace) -> None:
+def _conclude(jobs: list[Any], settings: Any, args: argparse.Namespace) -> None:
     from filelock import FileLock
 
-    from fairseq_amr.data.staging import write_whole
+    from fairseq_amr.experiment.outputs import write_outputs
     from fairseq_amr.experiment.results import Results
-    from fairseq_amr.models.checkpoint import Checkpoint
-    from fairseq_amr.pipeline.export import export_model
-    from fairseq_amr.scoring.metrics import MetricSettings
 
     with FileLock(args.output / "lock"):
-        results = Results(jobs, MetricSettings(args.tokenize, language=jobs[0].data.target), args.workers)
-        best, tables = results.best_job(), results.tables()
-        text, markdown = (
-            "\n\n".join([*(each.render(style) for each in tables), results.verdict()]) for style in ("text", "markdown")
-        )
-        summary = {"systems": results.records(), "verdict": results.verdict(), "exported": best and best.folder.name}
-        write_whole(args.output / "results.md", markdown + "\n")
-        write_whole(args.output / "results.json", json.dumps(summary, indent=1) + "\n")
-        write_whole(args.output / "report.html", results.report())
-        _show(f"\n{text}\n\nSee {args.output / 'report.html'}.")
+        results = Results(jobs, settings, args.workers)
+        best = results.best_job()
+        _show(f"\n{write_outputs(args.output, results, best)}\n\nSee {args.output / 'report.html'}.")
         if best:
-            export_model([Checkpoint.read(best.checkpoint)], best.data, args.output / "model", overwrite=True)
-            _show(f"{args.output / 'model'} is {best.label}, seed {best.seed}: the best on validation.")
+            needs = "It needs graphs for its input" if best.system.reads_graphs else "It needs no parser"
+            _show(f"{args.output / 'model'} is {best.label}, seed {best.seed}. {needs}.")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 
 
@@ -19,22 +20,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--best", type=flags.positive, metavar="N", help="average its N best on validation")
     parser.add_argument("--overwrite", action="store_true", help="replace the model in MODEL")
     flags.add_languages(parser)
+    flags.add_user_dir(parser)
     flags.add_subwords(parser, "how the text was split, if the data folder does not record it")
-    parser.add_argument("--tokenizer", choices=["moses"], help="how the text was tokenized, likewise")
+    parser.add_argument("--tokenizer", choices=["moses", "none"], help="how the text was tokenized, likewise")
     parser.add_argument("--moses-no-escape", action="store_true", help="the text has no escapes such as &apos;")
 
 
 def run(args: argparse.Namespace) -> None:
+    plugin.load_extension(args.user_dir)
     from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.data.manifest import TextSettings
-    from fairseq_amr.pipeline.checkpoints import choose_checkpoints, write_average
-    from fairseq_amr.pipeline.export import export_model
+    from fairseq_amr.serving.averaging import CHECKPOINT_NAMES, choose_checkpoints, write_average
+    from fairseq_amr.serving.export import export_model
+    from fairseq_amr.serving.tokenization import subwords_of, text_settings_of
 
     data = DataFolder.open(args.data, args.source_lang, args.target_lang)
     checkpoints = choose_checkpoints(args.checkpoints, args.last, args.best)
-    text = TextSettings(moses=True, escapes=not args.moses_no_escape) if args.tokenizer else None
     if args.output.suffix == ".pt":
-        write_average(checkpoints, flags.new_file(args.output, args.overwrite))
+        read = [
+            each for path in args.checkpoints for each in (path.glob(CHECKPOINT_NAMES) if path.is_dir() else [path])
+        ]
+        write_average(checkpoints, flags.new_file(args.output, args.overwrite, read))
     else:
-        export_model(checkpoints, data, args.output, args.overwrite, flags.subwords_from(args), text)
+        subwords = subwords_of(data, flags.subwords_from(args))
+        text = text_settings_of(data, subwords, args.tokenizer, args.moses_no_escape)
+        export_model(checkpoints, data, args.output, args.overwrite, subwords, text)
     flags.note(f"Wrote {args.output} from {', '.join(checkpoint.path.name for checkpoint in checkpoints)}")

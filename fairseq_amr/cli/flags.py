@@ -4,13 +4,14 @@ import argparse
 import os
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairseq_amr.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_amr.pipeline.align import AlignOptions
+    from fairseq_amr.corpus.graph_alignment import AlignOptions
     from fairseq_amr.text.subwords import Subwords
 
 
@@ -35,7 +36,10 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def new_file(path: Path, overwrite: bool) -> Path:
+def new_file(path: Path, overwrite: bool, inputs: Iterable[Path | int | None]) -> Path:
+    from fairseq_amr.data.staging import refuse_inputs
+
+    refuse_inputs([path], inputs)
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Pass --overwrite to replace it.")
     return path
@@ -44,6 +48,10 @@ def new_file(path: Path, overwrite: bool) -> Path:
 def add_languages(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-s", "--source-lang", metavar="SRC", help="source language code")
     parser.add_argument("-t", "--target-lang", metavar="TGT", help="target language code")
+
+
+def add_user_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--user-dir", type=Path, metavar="DIR", help="an extension to load, as in fairseq's commands")
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +90,7 @@ def add_alignment(parser: argparse.ArgumentParser) -> None:
 
 
 def alignment_from(args: argparse.Namespace) -> "AlignOptions":
-    from fairseq_amr.pipeline.align import AlignOptions
+    from fairseq_amr.corpus.graph_alignment import AlignOptions
 
     return AlignOptions(args.match_by_sentence, args.max_failed, vars(args).get("workers", 1))
 

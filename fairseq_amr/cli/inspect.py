@@ -12,7 +12,7 @@ from fairseq_amr.cli import flags
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="FILE_OR_FOLDER")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--graph-format", choices=["amr", "conllu"], help="default: by the file's ending")
+    parser.add_argument("--graph-format", choices=["amr", "conllu"], help="default: by the file's content")
     parser.add_argument("--data", type=Path, metavar="DIR", help="count a file's symbols that this folder lacks")
     parser.add_argument("--draw", type=flags.positive, metavar="N", help="draw the N-th graph and its subgraphs")
     parser.add_argument(
@@ -25,24 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.corpus import statistics
     from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.graphs.records import GraphFile, format_by_ending
-    from fairseq_amr.pipeline import inspect
+    from fairseq_amr.graphs.records import GraphFile
     from fairseq_amr.text.lines import rereadable
 
     if args.path.is_dir():
         folder = DataFolder.open(args.path, args.source_lang, args.target_lang)
         if args.draw:
-            return _draw(*inspect.graph_in_folder(folder, args.split, args.draw), args)
-        found = inspect.inspect_folder(folder)
+            return _draw(*statistics.graph_in_folder(folder, args.split, args.draw), args)
+        found = statistics.inspect_folder(folder)
         lines = [line for split, facts in found["splits"].items() for line in _split_lines(split, facts)]
     else:
         with rereadable(args.path) as path:
-            file = GraphFile.open(path, args.graph_format or format_by_ending(args.path))
+            file = GraphFile.open(path, args.graph_format)
             if args.draw:
-                return _draw(*inspect.graph_in_file(file, args.draw), args)
+                return _draw(*statistics.graph_in_file(file, args.draw), args)
             vocabulary = args.data and DataFolder.open(args.data, args.source_lang, args.target_lang).vocabulary
-            found = inspect.inspect_file(file, vocabulary, args.workers)
+            found = statistics.inspect_file(file, vocabulary, args.workers)
         failures = ("  {}:{line} (graph {position}): {cause}".format(args.path, **each) for each in found["failures"])
         lines = [*_graph_lines(found), *failures]
     print(json.dumps(found) if args.json else "\n".join(lines))
@@ -65,11 +65,15 @@ def _sizes(facts: dict[str, Any]) -> str:
     return sizes if facts["unknown_rate"] is None else f"{sizes}; {facts['unknown_rate']:.2%} unknown symbols"
 
 
+def _inputs(args: argparse.Namespace) -> list[Path]:
+    return list(args.path.iterdir()) if args.path.is_dir() else [args.path]
+
+
 def _draw(sentence: str, graph: Any, args: argparse.Namespace) -> None:
     from fairseq_amr.data.staging import write_whole
     from fairseq_amr.graphs.drawing import draw_graph
 
-    output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite)
+    output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite, _inputs(args))
     picture = draw_graph(graph, with_subgraphs=True)
     if output.suffix != ".svg":
         title = html.escape(sentence.encode(errors="replace").decode() or f"Graph {args.draw}")

@@ -33,13 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.corpus.parsing import Shard, Tally, parse_file, parse_stream, survey
+    from fairseq_amr.data.staging import refuse_inputs
     from fairseq_amr.errors import UserError
     from fairseq_amr.parsers import load_parser
-    from fairseq_amr.pipeline.parse import Shard, Tally, parse_file, parse_stream, survey
     from fairseq_amr.text.lines import read_lines, rereadable
 
     part = Shard(*args.shard)
-    if args.output and flags.new_file(args.output, args.overwrite).suffix == ".gz":
+    refuse_inputs([1], [args.input or 0])
+    if args.output and flags.new_file(args.output, args.overwrite, [args.input or 0]).suffix == ".gz":
         raise UserError("--output is written as plain text so that it can resume. Compress it afterwards.")
     if args.output or part.total > 1:
         with rereadable(args.input) as source:

@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--vocab-size", type=flags.positive, metavar="N", help="subword pieces to learn, at most (default: 8000)"
     )
     parser.add_argument("--target-tree", action="store_true", help="translate into the trees of PREF.TGT.conllu")
-    parser.add_argument("--no-moses", action="store_true", help="do not tokenize: text comes back exactly")
+    moses = parser.add_mutually_exclusive_group()
+    moses.add_argument("--moses", action="store_true", help="tokenize as the papers did, which can change spacing")
+    moses.add_argument("--no-moses", action="store_true", help="the default: text comes back exactly")
     parser.add_argument(
         "--holdout", type=flags.positive, metavar="N", help="take N validation and N test pairs from the training files"
     )
@@ -25,11 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_amr.corpus.cleaning import Cleaning
+    from fairseq_amr.corpus.prefixes import named_splits
+    from fairseq_amr.corpus.prepare import Preparation
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.errors import UserError
-    from fairseq_amr.pipeline.cleaning import Cleaning
-    from fairseq_amr.pipeline.corpus import named_splits
-    from fairseq_amr.pipeline.prepare import Preparation
 
     splits = named_splits(args.trainpref, args.validpref, args.testpref)
     if args.trainpref and len({args.source_lang, args.target_lang} - {None}) < 2:
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         folder,
         splits,
         args.graph_format,
-        False if args.no_moses else None,
+        args.moses if args.moses or args.no_moses else None,
         args.target_tree or None,
         args.vocab_size,
         flags.subwords_from(args),

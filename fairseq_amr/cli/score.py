@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer; 'none' for tokenized text")
     parser.add_argument("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     parser.add_argument(
-        "--language", metavar="TGT", help="for stemming and tokenizing (default: the reference's ending)"
+        "--language", metavar="TGT", help="for stemming and tokenizing (default: from the reference's name)"
     )
     parser.add_argument("--meteor-jar", type=Path, metavar="FILE", help="take METEOR from your own Meteor 1.5")
     parser.add_argument("--resamples", type=int, default=5000, metavar="N", help="default: 5000; 0 skips the tests")
@@ -41,41 +42,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.scoring import files, tables
-    from fairseq_amr.scoring.comparison import compare
-    from fairseq_amr.scoring.metrics import MetricSettings
+    from fairseq_amr.text.lines import rereadable
 
     if args.resamples < 0:
         raise UserError("--resamples cannot be negative.")
     if args.graphs and not args.source:
         raise UserError("--graphs needs --source, against which the graphs are checked.")
-    given = [*args.ref, *filter(None, [args.source])]
-    if args.report and any(args.report.resolve() == path.resolve() for path in given + args.systems):
-        raise UserError(f"--report {args.report} would replace one of the input files.")
-    texts = [(path, files.read_sentences(path)) for path in given]
-    outputs = [(path, files.read_translations(path)) for path in args.systems]
-    files.require_same_length(texts + outputs)
-    for path, lines in outputs:
-        if count := files.words_in_another_form(lines, texts[0][1]):
-            flags.note(
-                f"{path} and {args.ref[0]} write the accents of {count:,} words in different Unicode forms (NFC and "
-                "NFD). sacreBLEU counts those as wrong, and so do these scores. Convert both files to one form."
-            )
-    graph_of = _graph_reader(args) if args.graphs and args.report else None
-    ending = Path(args.ref[0].name.removesuffix(".gz")).suffix[1:]
-    language = args.language or (ending if len(ending) == 2 else None)
-    references = [lines for _, lines in texts[: len(args.ref)]]
+    if args.report:
+        _check_report(args)
+    with ExitStack() as copies:
+        graph_of = None
+        if args.graphs:
+            args.source = copies.enter_context(rereadable(args.source))
+            graph_of = _graph_reader(copies.enter_context(rereadable(args.graphs)), args)
+        _score(args, graph_of)
+
+
+def _check_report(args: argparse.Namespace) -> None:
+    from fairseq_amr.data.staging import refuse_inputs
+    from fairseq_amr.scoring.report import is_report
+
+    refuse_inputs([args.report], [*args.ref, *args.systems, args.source, args.graphs, args.meteor_jar])
+    if args.report.exists() and not (args.report.is_file() and is_report(args.report)):
+        raise UserError(f"{args.report} exists, and is not a report. Give --report another name.")
+
+
+def _score(args: argparse.Namespace, graph_of: Callable[[int], Any] | None) -> None:
+    from fairseq_amr.scoring import tables
+    from fairseq_amr.scoring.comparison import compare
+    from fairseq_amr.scoring.languages import code_in_name
+    from fairseq_amr.scoring.metrics import MetricSettings
+
+    references, outputs, sources = _read(args)
+    code = args.language or code_in_name(args.ref[0])
+    settings = MetricSettings.suiting(references[0], code, args.tokenize, args.lowercase)
     comparison = compare(
-        list(zip(_names(args.systems), (lines for _, lines in outputs), strict=True)),
+        list(zip(_names(args.systems), outputs, strict=True)),
         references,
-        texts[-1][1] if args.source else None,
+        sources,
         [name for name in args.metrics if name != "meteor" or not args.meteor_jar],
-        MetricSettings(args.tokenize, args.lowercase, language),
+        settings,
         args.resamples,
         args.workers,
     )
     if args.meteor_jar:
-        _add_meteor_from_jar(comparison, args, language)
+        _add_meteor_from_jar(comparison, args.meteor_jar, settings)
     print(json.dumps(tables.as_json(comparison)) if args.format == "json" else tables.render(comparison, args.format))
     if args.report:
         from fairseq_amr.data.staging import write_whole
@@ -84,33 +95,53 @@ def run(args: argparse.Namespace) -> None:
         write_whole(args.report, build_report(comparison, graph_of))
 
 
+def _read(args: argparse.Namespace) -> tuple[list[list[str]], list[list[str]], list[str] | None]:
+    """References, outputs and sources."""
+    from fairseq_amr.scoring import files
+    from fairseq_amr.scoring.leftovers import refuse_markup, remove_leftovers
+
+    references = [(path, files.read_sentences(path)) for path in args.ref]
+    sources = [(path, files.read_sentences(path)) for path in filter(None, [args.source])]
+    outputs = [(path, files.read_translations(path)) for path in args.systems]
+    for path, lines in references + outputs:
+        refuse_markup(path, lines)
+    files.require_same_length(references + sources + outputs)
+    for note in remove_leftovers(references + outputs):
+        flags.note(note)
+    for path, lines in outputs:
+        if count := files.words_in_another_form(lines, references[0][1]):
+            flags.note(
+                f"{path} and {args.ref[0]} write the accents of {count:,} words in different Unicode forms (NFC and "
+                "NFD). sacreBLEU counts those as wrong, and so do these scores. Convert both files to one form."
+            )
+    return [lines for _, lines in references], [lines for _, lines in outputs], sources[0][1] if sources else None
+
+
 def _names(paths: list[Path]) -> list[str]:
     names = [path.name for path in paths]
     return names if len(set(names)) == len(names) else list(map(str, paths))
 
 
-def _add_meteor_from_jar(comparison: Any, args: argparse.Namespace, language: str | None) -> None:
-    from fairseq_amr.scoring.meteor_jar import meteor_from_jar
+def _add_meteor_from_jar(comparison: Any, jar: Path, settings: Any) -> None:
+    from fairseq_amr.scoring.meteor_jar import meteor_flags, meteor_from_jar
 
-    if language is None:
+    if settings.language is None:
         raise UserError("--meteor-jar needs --language.")
-    # Meteor 1.5 is tuned for these languages. For others it has a language-independent mode.
-    tuned = language in ("en", "de", "es", "fr", "cs", "ru")
-    options = ["-l", language if tuned else "other", *["-norm"] * (tuned and args.tokenize != "none")]
     for system in comparison.systems:
-        system.scores["meteor"] = meteor_from_jar(args.meteor_jar, system.outputs, comparison.references, options)
-    comparison.signatures["meteor"] = f"{args.meteor_jar.name} {' '.join(options)}"
+        system.scores["meteor"] = meteor_from_jar(jar, system.outputs, comparison.references, settings)
+    options = meteor_flags(settings)
+    tokenized = "" if "-norm" in options else f"|tok:{settings.tokenizer}"
+    comparison.signatures["meteor"] = f"{jar.name} {' '.join(options)}{tokenized}"
 
 
-def _graph_reader(args: argparse.Namespace) -> Callable[[int], Any]:
-    from fairseq_amr.graphs.records import GraphFile, format_by_ending
-    from fairseq_amr.pipeline.align import align_graphs
-    from fairseq_amr.pipeline.inspect import graph_in_file
-    from fairseq_amr.text.lines import require_file
+def _graph_reader(graphs: Path, args: argparse.Namespace) -> Callable[[int], Any]:
+    from fairseq_amr.corpus.graph_alignment import align_graphs
+    from fairseq_amr.corpus.statistics import graph_in_file
+    from fairseq_amr.graphs.records import GraphFile
 
-    file = GraphFile.open(require_file(args.graphs), format_by_ending(args.graphs))
+    file = GraphFile.open(graphs)
     with tempfile.TemporaryDirectory() as scratch:
-        aligned = align_graphs(require_file(args.source), file, Path(scratch, "graphs"), flags.alignment_from(args))
+        aligned = align_graphs(args.source, file, Path(scratch, "graphs"), flags.alignment_from(args))
 
     def graph_of(line: int) -> Any:
         graph = int(aligned.graph_of_line[line])

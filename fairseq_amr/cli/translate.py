@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_amr.pipeline.translator import Result, Translator
+    from fairseq_amr.serving.translator import Result, Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,49 +35,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--buffer-size", type=flags.positive, metavar="N", help="lines read at once (default: 5000, or 1 when typing)"
     )
+    parser.add_argument("--no-acceleration", action="store_true", help="run the model in plain torch")
+    flags.add_user_dir(parser)
     flags.add_alignment(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.pipeline.progress import progress_bar
-    from fairseq_amr.pipeline.translator import SearchOptions, Translator
-    from fairseq_amr.tasks.arguments import fill_length_limit
-    from fairseq_amr.tasks.tuning import keep_freed_memory
+    plugin.load_extension(args.user_dir)
+    from fairseq_amr.data.staging import refuse_inputs
+    from fairseq_amr.progress import progress_bar
+    from fairseq_amr.search.generator import length_limit
+    from fairseq_amr.serving.translator import SearchOptions, Translator
+    from fairseq_amr.speed.allocator import keep_freed_memory
 
-    keep_freed_memory()
-    fill_length_limit(args)
+    refuse_inputs([1], [args.input or 0, args.graphs])
+    if not args.no_acceleration:
+        keep_freed_memory()
+    args.max_len_a, args.max_len_b = length_limit(args.max_len_a, args.max_len_b)
     given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
     options = SearchOptions(**{name: value for name, value in given.items() if value is not None})
-    translator = Translator.load(args.model, args.precision, "cpu" if args.cpu else None)
+    translator = Translator.load(args.model, args.precision, "cpu" if args.cpu else None, not args.no_acceleration)
     if args.output_format == "conllu" and not translator.folder.data.has_tree_targets:
         raise UserError("--output-format conllu needs a model trained on a folder made with --target-tree.")
-    number = 0
+    number = left_out = 0
     with progress_bar("translating", "lines") as bar:
         for lines, graphs in _windows(translator, args):
             for result in translator.search_encoded(lines, graphs, options, bar.update):
                 number += 1
                 if result.problem:
+                    left_out += not result.translations
                     bar.write(f"Line {number} {result.problem}.", file=sys.stderr)
                 sys.stdout.buffer.write(_formatted(result, number, args).encode())
             sys.stdout.flush()
+    if left_out:
+        raise UserError(f"{left_out:,} of {number:,} lines are not translated, and are empty in the output.")
     flags.note(f"Translated {number:,} lines.")
 
 
 def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any]:
     from fairseq_amr.parsers import load_parser
-    from fairseq_amr.pipeline import translate
+    from fairseq_amr.serving import input_windows
 
     size = args.buffer_size or (1 if args.input is None and sys.stdin.isatty() else 5000)
     if translator.graph_format == "none" and (args.graphs or args.parser):
         flags.note("This model reads text alone, so the graphs are not used.")
     if translator.graph_format == "none" or args.no_graphs:
-        return translate.without_graphs(args.input, size)
+        return input_windows.without_graphs(args.input, size)
     if args.graphs:
-        return translate.with_graph_file(
+        return input_windows.with_graph_file(
             translator, args.input, args.graphs, flags.alignment_from(args), size, flags.note
         )
     if args.parser:
-        return translate.with_parser(translator, args.input, load_parser(args.parser), size, flags.note)
+        return input_windows.with_parser(translator, args.input, load_parser(args.parser), size, flags.note)
     raise UserError(f"This model reads {translator.graph_format} graphs. Pass --graphs, --parser or --no-graphs.")
 
 

@@ -9,13 +9,18 @@ import dataclasses
 import functools
 import importlib
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from fairseq_amr.compat.literals import evaluate_literal
+
+_PACKAGE = "fairseq_amr"
 
 
 @contextmanager
@@ -26,10 +31,6 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
-
-
-def is_this_plugin(user_dir: str | None) -> bool:
-    return user_dir is not None and Path(user_dir).name in ("fairseq_amr", "fairseq-amr")
 
 
 def _hashable_dataclasses(module: ModuleType) -> AbstractContextManager[None]:
@@ -61,19 +62,38 @@ def _optional_torchscript(module: ModuleType) -> Iterator[None]:
 
 
 @contextmanager
-def _user_dir_by_name(module: Any) -> Iterator[None]:
+def _user_dir_by_name(load_plugin: Callable[[], None], module: Any) -> Iterator[None]:
     """`import_user_module` wants a path, and fails on a package that is already imported."""
     yield
     stock = module.import_user_module
 
     @functools.wraps(stock)
     def import_user_module(args: object) -> None:
-        if is_this_plugin(getattr(args, "user_dir", None)):
-            importlib.import_module("fairseq_amr.register")
-        else:
+        user_dir = getattr(args, "user_dir", None)
+        if user_dir is None:
+            return
+        name = Path(user_dir).absolute().name
+        if name in (_PACKAGE, "fairseq-amr"):
+            return load_plugin()
+        if not _is_imported(Path(user_dir)):
             stock(args)
+        if _imports_the_plugin(name):
+            load_plugin()
 
     module.import_user_module = import_user_module
+
+
+def _is_imported(user_dir: Path) -> bool:
+    paths = getattr(sys.modules.get(user_dir.absolute().name), "__path__", [])
+    return any(Path(path).resolve() == user_dir.resolve() for path in paths)
+
+
+def _imports_the_plugin(package: str) -> bool:
+    """This hook has imported it in any case, so look for its modules and classes among the package's own names."""
+    own = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+    values = [value for module in own for value in vars(module).values()]
+    origins = (each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", "") for each in values)
+    return any(str(origin).partition(".")[0] == _PACKAGE for origin in origins)
 
 
 @contextmanager
@@ -125,19 +145,20 @@ _AROUND_IMPORT: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] 
     "fairseq.models.wav2vec.wav2vec2_asr": _no_syntax_warning,
     "fairseq.modules.transformer_layer": _no_encoder_fast_path,
     "fairseq.tasks.text_to_speech": _no_import_time_log,
-    "fairseq.utils": _user_dir_by_name,
 }
 
 
-def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
-    around = _AROUND_IMPORT.get(name)
-    if around is None or (spec := PathFinder.find_spec(name, path)) is None:
+def find_spec(name: str, path: Sequence[str] | None, load_plugin: Callable[[], None]) -> ModuleSpec | None:
+    spec = PathFinder.find_spec(name, path) if name.startswith("fairseq.") else None
+    if spec is None or spec.loader is None:
         return None
+    around: Any = {**_AROUND_IMPORT, "fairseq.utils": functools.partial(_user_dir_by_name, load_plugin)}.get(name)
     loader: Any = spec.loader
     execute = loader.exec_module
 
-    def exec_module(module: ModuleType) -> None:
-        with around(module):
+    def exec_module(module: Any) -> None:
+        module.eval = evaluate_literal
+        with around(module) if around else nullcontext():
             execute(module)
 
     loader.exec_module = exec_module

@@ -2,31 +2,26 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils
 from fairseq.data import data_utils
-from fairseq.file_io import PathManager
+from fairseq.models import distributed_fairseq_model
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
-from fairseq.optim import FP16Optimizer
+from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
-
-from fairseq_amr.compat.hook import replaced
-from fairseq_amr.compat.messages import name_failing_checkpoints
 
 _DEAD_ENCODER_WEIGHTS = [
     f"{layer}_{kind}" for layer in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")
 ]
 
 
-def apply() -> None:
+def apply(before_optimizer: Callable[[Any, str], None], generator_for: Callable[[list[Any], Any], Any]) -> None:
     _remove_dead_encoder_weights()
-    _restore_task_state_on_resume()
-    _save_master_weights()
-    _copy_checkpoints_whole()
-    _save_checkpoints_once()
-    name_failing_checkpoints()
+    _show_the_model_before_its_optimizer(before_optimizer)
+    _choose_generators(generator_for)
+    _allow_torchs_ddp_on_cpus()
     _recognize_named_validation_sets()
     _quieten_libraries()
 
@@ -53,59 +48,37 @@ def _remove_dead_encoder_weights() -> None:
     layer._load_from_state_dict = load
 
 
-def _restore_task_state_on_resume() -> None:
-    """The trainer saves the task's state, which holds our dictionary fingerprints, but never loads it."""
-    stock_load = Trainer.load_checkpoint
+def _show_the_model_before_its_optimizer(show: Callable[[Any, str], None]) -> None:
+    stock_build = Trainer._build_optimizer
 
-    @functools.wraps(stock_load)
-    def load_checkpoint(self: Any, *args: Any, **kwargs: Any) -> Any:
-        read = checkpoint_utils.load_checkpoint_to_cpu
+    def build_optimizer(self: Any) -> None:
+        show(self.model, self.cfg.optimizer._name)
+        stock_build(self)
 
-        def read_with_task_state(*args: Any, **kwargs: Any) -> Any:
-            state = read(*args, **kwargs)
-            self.task.load_state_dict(state.get("task_state", {}))
-            return state
-
-        with replaced(checkpoint_utils, "load_checkpoint_to_cpu", read_with_task_state):
-            return stock_load(self, *args, **kwargs)
-
-    Trainer.load_checkpoint = load_checkpoint
+    Trainer._build_optimizer = build_optimizer
 
 
-def _save_master_weights() -> None:
-    """Half-precision training updates a full-precision copy, which fairseq rounds away on resuming."""
-    stock_save, stock_load = FP16Optimizer.state_dict, FP16Optimizer.load_state_dict
+def _choose_generators(generator_for: Callable[[list[Any], Any], Any]) -> None:
+    """Under any task: a text-only model also runs under fairseq's own `translation`."""
+    stock_build = FairseqTask.build_generator
 
-    def state_dict(self: Any) -> dict[str, Any]:
-        return {**stock_save(self), "master_weights": [weight.data for weight in self.fp32_optimizer.params]}
+    @functools.wraps(stock_build)
+    def build_generator(self: Any, models: Any, args: Any, seq_gen_cls: Any = None, *rest: Any, **named: Any) -> Any:
+        return stock_build(self, models, args, seq_gen_cls or generator_for(models, args), *rest, **named)
 
-    def load_state_dict(self: Any, state: dict[str, Any], optimizer_overrides: Any = None) -> None:
-        saved, weights = state.pop("master_weights", []), list(self.fp32_optimizer.params)
-        if [each.shape for each in saved] == [each.shape for each in weights]:
-            for weight, value in zip(weights, saved, strict=True):
-                weight.data.copy_(value)
-        stock_load(self, state, optimizer_overrides)
-
-    FP16Optimizer.state_dict, FP16Optimizer.load_state_dict = state_dict, load_state_dict
+    FairseqTask.build_generator = build_generator
 
 
-def _copy_checkpoints_whole() -> None:
-    """checkpoint_last.pt is a plain copy, so a kill or a full disk would leave half of it to resume from."""
-    stock_copy = PathManager.copy
+def _allow_torchs_ddp_on_cpus() -> None:
+    """fairseq always names a GPU to it."""
+    stock = distributed_fairseq_model.DistributedDataParallel
 
-    def copy(source: str, destination: str, overwrite: bool = False) -> Any:
-        if not overwrite or not PathManager.supports_rename(destination):
-            return stock_copy(source, destination, overwrite)
-        copied = stock_copy(source, f"{destination}.tmp", overwrite)
-        PathManager.rename(f"{destination}.tmp", destination)
-        return copied
+    class DistributedDataParallel(stock):  # type: ignore[misc, valid-type]
+        def __init__(self, module: Any, **options: Any) -> None:
+            no_gpu = {"device_ids": None, "output_device": None} if next(module.parameters()).is_cpu else {}
+            super().__init__(module, **options | no_gpu)
 
-    PathManager.copy = staticmethod(copy)
-
-
-def _save_checkpoints_once() -> None:
-    """After a failed write fairseq tries again in the same open file, and would keep both attempts as one."""
-    checkpoint_utils._torch_persistent_save = torch.save
+    distributed_fairseq_model.DistributedDataParallel = DistributedDataParallel
 
 
 def _recognize_named_validation_sets() -> None:

@@ -1,6 +1,7 @@
 """Label-smoothed cross-entropy with word accuracy, computed on real tokens only."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fairseq.criterions import register_criterion
@@ -11,8 +12,8 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from torch import Tensor
 
 from fairseq_amr.models.base import PackedDecoder
-from fairseq_amr.models.config import flag
-from fairseq_amr.modules.loss import smoothed_loss
+from fairseq_amr.models.habits import flag
+from fairseq_amr.speed.loss import can_fuse, smoothed_loss
 
 
 @dataclass
@@ -29,12 +30,12 @@ class AmrCriterion(LabelSmoothedCrossEntropyCriterion):
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         self.report_accuracy = self._accuracy_in_training or not model.training
-        if not isinstance(model.decoder, PackedDecoder) or self.ignore_prefix_size or not reduce:
+        fuses = isinstance(model.decoder, PackedDecoder) and can_fuse(model.decoder.output_projection)
+        if not fuses or self.ignore_prefix_size or not reduce:
             return super().forward(model, sample, reduce)
-        features = model(**sample["net_input"], packed_features=True)
         target = sample["target"][sample["target"] != self.padding_idx]
-        output = model.decoder.output_projection
-        loss, nll, correct = smoothed_loss(features, output.weight, output.bias, target, self.eps, self.report_accuracy)
+        head = partial(smoothed_loss, model.decoder.output_projection, target, self.eps, self.report_accuracy)
+        loss, nll, correct = model(**sample["net_input"], head=head)
         sentences = len(sample["target"])
         size = sentences if self.sentence_avg else sample["ntokens"]
         log = {

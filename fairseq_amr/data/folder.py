@@ -5,7 +5,9 @@ import json
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairseq_amr.data.indexed import dataset_files
 from fairseq_amr.data.manifest import Manifest, SubwordSettings, TextSettings
@@ -13,8 +15,12 @@ from fairseq_amr.data.staging import finish_commit
 from fairseq_amr.data.vocabulary import GraphVocabulary, SymbolIndex, fingerprint, read_dictionary
 from fairseq_amr.errors import UserError
 from fairseq_amr.text.codec import Codec
+from fairseq_amr.text.lines import read_lines
 from fairseq_amr.text.subwords import Subwords
 from fairseq_amr.trees.notation import TreeCodec
+
+if TYPE_CHECKING:
+    from fairseq_amr.scoring.metrics import MetricSettings
 
 
 def dataset_fingerprint(prefix: Path) -> str:
@@ -59,8 +65,11 @@ class DataFolder:
     def at(self, root: Path) -> "DataFolder":
         return DataFolder(root, self.source, self.target)
 
+    def path(self, name: str) -> Path:
+        return self.root / name
+
     def file(self, stem: str, ending: str) -> Path:
-        return self.root / f"{stem}.{self.source}-{self.target}.{ending}"
+        return self.path(f"{stem}.{self.source}-{self.target}.{ending}")
 
     def text(self, split: str, language: str) -> Path:
         return self.file(split, language)
@@ -82,11 +91,43 @@ class DataFolder:
         names = [path.name.removesuffix(ending) for path in self.root.glob(f"*{ending}")]
         return sorted(names, key=lambda name: (name.startswith("test"), name))
 
-    def built_files(self) -> list[str]:
-        """The files that binarizing this language pair makes. Others in the folder are the user's."""
-        endings = ["*.bin", "*.idx", "raw.*", "lines.txt"]
-        found = [path for ending in endings for path in self.root.glob(self.file("*", ending).name)]
-        return sorted(path.name for path in found + self.definition_files())
+    def listed_files(self) -> list[str]:
+        """The files that the manifest says our commands wrote. Others in the folder are the user's."""
+        manifest, paths = self.manifest, [self.manifest_path]
+        paths += [self.dictionary(self.source), self.dictionary(self.target)] * bool(manifest.text)
+        paths += [self.subwords_path] * bool(manifest.subwords) + [self.symbols_path] * bool(manifest.sidecars)
+        for split in manifest.sidecars:
+            paths += dataset_files(self.sidecar(split))
+        for split in manifest.provenance:
+            paths.append(self.line_numbers(split))
+            for language in (self.source, self.target):
+                paths += [*dataset_files(self.text(split, language)), self.raw(split, language)]
+        return sorted(path.name for path in paths if path.exists())
+
+    def check_room(self) -> None:
+        """New dictionaries would change the meaning of all other text that is numbered by the present ones."""
+        listed, languages = self.listed_files(), (self.source, self.target)
+        pairs = [f".{language}-" for language in languages] + [f"-{language}." for language in languages]
+        others = [path for path in self.root.glob("*.idx") if any(pair in path.name for pair in pairs)]
+        for path in [*others, *map(self.dictionary, languages)]:
+            if path.exists() and path.name not in listed:
+                raise UserError(
+                    f"{path} belongs to another language pair, or was not made by `prepare`, and new dictionaries "
+                    "would damage it. Use another --destdir."
+                )
+
+    def check_dictionaries(self) -> None:
+        for path in map(self.dictionary, (self.source, self.target)) if self.manifest.dictionary else ():
+            if fingerprint(read_dictionary(path)) != self.manifest.dictionary:
+                raise UserError(f"{path} has changed since `prepare` wrote it. Restore it, or prepare the data again.")
+
+    def metric_settings(self, tokenize: str | None = None) -> "MetricSettings":
+        """For scoring this folder's targets."""
+        from fairseq_amr.scoring.metrics import MetricSettings
+
+        kept = [path for split in self.splits() if (path := self.raw(split, self.target)).exists()]
+        sample = list(islice(read_lines(kept[0] if kept else self.dictionary(self.target)), 1000))
+        return MetricSettings.suiting(sample, self.target, tokenize)
 
     def definition_files(self) -> list[Path]:
         """What says how text and graphs become numbers."""
@@ -94,7 +135,7 @@ class DataFolder:
         return [path for path in (*files, self.manifest_path) if path.exists()]
 
     def dictionary(self, language: str) -> Path:
-        return self.root / f"dict.{language}.txt"
+        return self.path(f"dict.{language}.txt")
 
     @property
     def manifest_path(self) -> Path:
@@ -190,7 +231,11 @@ class DataFolder:
     def _advice(self, split: str) -> str:
         destination = f"--destdir {shlex.quote(str(self.root))}"
         if record := self.manifest.sidecars.get(split):
-            return f"Rebuild with: {record.command} {destination} --overwrite"
+            # Moses was once the default, and so is missing from the commands of older folders.
+            moses = " --moses" * (
+                self.codec.uses_moses and "prepare" in record.command and "--moses" not in record.command
+            )
+            return f"Rebuild with: {record.command}{moses} {destination} --overwrite"
         if self.manifest.text:
             return "Run `fairseq-amr prepare` with graphs beside the text, or use --decoders text."
         flag = next((f"--{kind}pref" for kind in ("valid", "test") if split.startswith(kind)), "--trainpref")

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_amr.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -48,8 +48,10 @@ class Manifest:
     subwords: SubwordSettings | None = None
     text: TextSettings | None = None
     sidecars: dict[str, SidecarRecord] = field(default_factory=dict)
-    # Where `prepare` read each split, and its options: for people, not for later steps.
+    # Each split that `prepare` made: where it was read, and with which options.
     provenance: dict[str, Any] = field(default_factory=dict)
+    # The fingerprint of the joint dictionary that `prepare` wrote. Formats 1 and 2 have none.
+    dictionary: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -63,9 +65,10 @@ class Manifest:
                 stored["text"] and TextSettings(**stored["text"]),
                 {split: SidecarRecord(**record) for split, record in stored["sidecars"].items()},
                 stored["provenance"],
+                stored.get("dictionary"),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise UserError(f"{path} is damaged. Restore it, or delete it and build the data again.") from None
+            raise UserError(f"{path} is damaged. Restore it, or build the data again in a new folder.") from None
 
     def write(self, path: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}

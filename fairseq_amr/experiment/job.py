@@ -16,9 +16,8 @@ from filelock import FileLock, Timeout
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.staging import write_whole
 from fairseq_amr.errors import ERROR_PREFIX, UserError
-from fairseq_amr.experiment.systems import Recipe
+from fairseq_amr.experiment.systems import Recipe, System
 
-PLUGIN = ["--user-dir", "fairseq_amr"]
 # fairseq would take every GPU that it sees, and so multiply the recipe's batch size and divide its updates.
 _ONE_DEVICE = ["--distributed-world-size", "1"]
 _PR_SET_PDEATHSIG = 1
@@ -34,7 +33,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Job:
-    """The folder's name holds a hash of the data and all settings, so no other settings can reuse it."""
+    """The folder's name holds a hash of the data, the settings and the code, so that nothing else can reuse it."""
 
     label: str
     seed: int
@@ -43,8 +42,8 @@ class Job:
     training_flags: list[str]
     decoding_flags: list[str]
     recipe: Recipe
-    probes: tuple[str, ...]
-    is_control: bool
+    system: System
+    plugin: list[str]
 
     @property
     def checkpoint(self) -> Path:
@@ -60,7 +59,7 @@ class Job:
     def steps(self) -> list[Step]:
         data, saved = str(self.data.root), self.folder / "checkpoints"
         languages = ["-s", self.data.source, "-t", self.data.target]
-        train = ["fairseq-train", data, *languages, *PLUGIN, *_ONE_DEVICE, *self.training_flags]
+        train = ["fairseq-train", data, *languages, *self.plugin, *_ONE_DEVICE, *self.training_flags]
         # A short run may save fewer checkpoints than the recipe averages.
         count = (
             min(self.recipe.averaged, len(list(saved.glob("checkpoint[0-9]*.pt"))) or 1)
@@ -68,13 +67,31 @@ class Job:
             else self.recipe.averaged
         )
         choice = ["--best" if self.recipe.by_validation else "--last", str(count)]
-        average = ["fairseq-amr", "export", str(saved), *choice, "--data", data, *languages, "--overwrite"]
-        generate = ["fairseq-generate", data, *languages, *PLUGIN, "--path", str(self.checkpoint), *self.decoding_flags]
+        average = [
+            "fairseq-amr",
+            "export",
+            str(saved),
+            *choice,
+            "--data",
+            data,
+            *languages,
+            *self.plugin,
+            "--overwrite",
+        ]
+        generate = [
+            "fairseq-generate",
+            data,
+            *languages,
+            *self.plugin,
+            "--path",
+            str(self.checkpoint),
+            *self.decoding_flags,
+        ]
         return [
             Step("train", [*train, "--seed", str(self.seed), "--save-dir", str(saved), "--log-format", "json"]),
             Step("average", [*average, "--output", str(self.checkpoint)]),
             *(Step(split, [*generate, "--gen-subset", split]) for split in ("valid", "test")),
-            *(Step(f"test-{probe}", [*generate, "--graph-control", probe]) for probe in self.probes),
+            *(Step(f"test-{probe}", [*generate, "--graph-control", probe]) for probe in self.system.probes),
         ]
 
     def run(self, show: Callable[[str], None]) -> None:

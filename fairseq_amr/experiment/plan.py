@@ -1,19 +1,28 @@
 """From systems, seeds and flags to jobs."""
 
-import logging
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fairseq_amr.data.folder import DataFolder, file_fingerprint
+import numpy as np
+
+import fairseq_amr.register  # noqa: F401
+from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.data.vocabulary import fingerprint
 from fairseq_amr.errors import UserError
-from fairseq_amr.experiment.job import PLUGIN, Job
-from fairseq_amr.experiment.systems import SYSTEMS, Recipe
+from fairseq_amr.experiment.identity import code_fingerprint, data_fingerprint, starting_weights
+from fairseq_amr.experiment.job import Job
+from fairseq_amr.experiment.systems import SYSTEMS, Recipe, System
+from fairseq_amr.models.base import PackedModel
+from fairseq_amr.models.settings import flat_model_config, portable_config
+from fairseq_amr.text.lines import read_lines
 
-_SPLITS = ("train", "valid", "test")
+from fairseq import options, tasks  # isort: skip
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf  # isort: skip
+from fairseq.models import ARCH_MODEL_REGISTRY  # isort: skip
+
+_SCORED_SPLITS = ("valid", "test")
 
 
 @dataclass(frozen=True)
@@ -29,23 +38,36 @@ class Plan:
     preset: str
     extra_flags: list[str]
     decoding_flags: list[str]
+    user_dir: Path | None = None
 
     def jobs(self) -> list[Job]:
         """Seed by seed, so that adding seeds leaves the earlier jobs their numbers."""
         for data in (self.data, *self.other_data.values()):
-            self._check(data)
-        settings = [(label, *self._settings(label)) for label in self.systems]
-        return [self._job(seed, *each) for seed in self.seeds for each in settings]
+            self._check_references(data)
+        decoding = self._parsed(self.data, self.decoding_flags, training=False)
+        settings = [(label, *self._settings(label, decoding)) for label in self.systems]
+        return [
+            Job(
+                label,
+                seed,
+                data,
+                self.output / f"{label}.seed{seed}.{key}",
+                flags,
+                self.decoding_flags,
+                self.recipe,
+                system,
+                self._plugin,
+            )
+            for seed in self.seeds
+            for label, system, data, flags, key in settings
+        ]
 
-    def _job(self, seed: int, label: str, data: DataFolder, flags: list[str]) -> Job:
-        system, recipe = SYSTEMS[label.partition("@")[0]], self.recipe
-        checkpoints = [_file_contents(flag) for flag in flags if flag.endswith(".pt") and Path(flag).is_file()]
-        key = [_contents(data), flags, checkpoints, self.decoding_flags, recipe.averaged, recipe.by_validation]
-        folder = self.output / f"{label}.seed{seed}.{fingerprint(key)[:8]}"
-        return Job(label, seed, data, folder, flags, self.decoding_flags, recipe, system.probes, system.is_control)
+    @property
+    def _plugin(self) -> list[str]:
+        return ["--user-dir", str(self.user_dir or "fairseq_amr")]
 
-    def _check(self, folder: DataFolder) -> None:
-        for split in _SPLITS[1:]:
+    def _check_references(self, folder: DataFolder) -> None:
+        for split in _SCORED_SPLITS:
             references = folder.raw(split, folder.target)
             if not references.exists():
                 raise UserError(
@@ -56,58 +78,66 @@ class Plan:
                     f"{folder.root} and {self.data.root} have different '{split}' sets, and cannot be compared."
                 )
 
-    def _settings(self, label: str) -> tuple[DataFolder, list[str]]:
+    def _settings(self, label: str, decoding: Any) -> tuple[System, DataFolder, list[str], str]:
+        """The last is a hash of all that the result depends on."""
         name, _, where = label.partition("@")
-        if name not in SYSTEMS:
-            raise UserError(f"There is no system '{name}'. Choose from: {', '.join(SYSTEMS)}.")
         if where and where not in self.other_data:
             raise UserError(f"'{label}' needs --data {where}=DIR.")
         system, data = SYSTEMS[name], self.other_data[where] if where else self.data
-        if system.reads_graphs and data.manifest.graph_format == "none":
+        if (system.reads_graphs or name == "text-matched") and data.manifest.graph_format == "none":
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
         pairs = len(RowReader(self.data.text("train", self.data.source)))  # the main folder's, so all train alike
-        recipe = self.recipe.flags_for(pairs, recurrent=bool(system.arch))
+        recipe = self.recipe.flags_for(pairs, system.is_recurrent)
         flags = ["--arch", system.arch or self.preset, *recipe, "--ignore-unused-valid-subsets", *self.extra_flags]
         if name == "text-matched":
-            flags += _widening_flags(data, flags)
-        return data, flags + system.flags.split()
+            flags += self._widening_flags(data, flags)
+        flags += system.flags.split()
+        config = self._parsed(data, flags, training=True)
+        _check_lengths(data, config, decoding)
+        model = flat_model_config(config.model)
+        resolved = portable_config(model) if issubclass(ARCH_MODEL_REGISTRY[model["_name"]], PackedModel) else {}
+        key = [data_fingerprint(data), flags, self.decoding_flags, self.recipe.averaged, self.recipe.by_validation]
+        key += [resolved, starting_weights(config), code_fingerprint(self.user_dir)]
+        return system, data, flags, fingerprint(key)[:8]
+
+    def _parsed(self, data: DataFolder, flags: list[str], training: bool) -> Any:
+        """fairseq's reading of a command line."""
+        parser = options.get_training_parser() if training else options.get_generation_parser()
+        parser.error = _refuse
+        words = [str(data.root), "-s", data.source, "-t", data.target, *self._plugin, *flags]
+        return convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, words))
+
+    def _widening_flags(self, data: DataFolder, flags: list[str]) -> list[str]:
+        """Feed-forward widths that give a text-only model as many weights as the AMR model."""
+
+        def size(*more: str) -> int:
+            config = self._parsed(data, [*flags, *more], training=True)
+            model = tasks.setup_task(config.task).build_model(config.model)
+            return sum(weight.numel() for weight in model.parameters())
+
+        def widths(width: int) -> list[str]:
+            return ["--encoder-ffn-embed-dim", str(width), "--decoder-ffn-embed-dim", str(width)]
+
+        one, two = (size("--decoders", "text", *widths(width)) for width in (1, 2))
+        return widths(1 + round((size() - one) / (two - one)))
 
 
-@cache
-def _file_contents(path: str) -> str:
-    return file_fingerprint([Path(path)])
+def _refuse(message: str) -> None:
+    raise UserError(message)
 
 
-@cache
-def _contents(data: DataFolder) -> str:
-    names = [name for name in data.built_files() if name.split(".")[0] in (*_SPLITS, "dict", "graph", "subwords")]
-    return file_fingerprint([data.root / name for name in names])
-
-
-def parse_flags(data: DataFolder, flags: list[str], training: bool) -> Any:
-    """fairseq's reading of a command line. Only here does planning load fairseq."""
-    import fairseq_amr.register  # noqa: F401
-
-    from fairseq import options  # isort: skip
-    from fairseq.dataclass.utils import convert_namespace_to_omegaconf  # isort: skip
-
-    logging.getLogger("fairseq").setLevel(logging.WARNING)
-    parser = options.get_training_parser() if training else options.get_generation_parser()
-    words = [str(data.root), "-s", data.source, "-t", data.target, *PLUGIN, *flags]
-    return convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, words))
-
-
-def _widening_flags(data: DataFolder, flags: list[str]) -> list[str]:
-    """Feed-forward widths that give a text-only model as many weights as the AMR model."""
-
-    def size(*more: str) -> int:
-        config = parse_flags(data, [*flags, *more], training=True)
-        from fairseq import tasks
-
-        return sum(weight.numel() for weight in tasks.setup_task(config.task).build_model(config.model).parameters())
-
-    def widths(width: int) -> list[str]:
-        return ["--encoder-ffn-embed-dim", str(width), "--decoder-ffn-embed-dim", str(width)]
-
-    one, two = (size("--decoders", "text", *widths(width)) for width in (1, 2))
-    return widths(1 + round((size() - one) / (two - one)))
+def _check_lengths(data: DataFolder, training: Any, decoding: Any) -> None:
+    """Every validation and test sentence is scored, so none may be too long to decode."""
+    for split in _SCORED_SPLITS:
+        batches = [decoding.dataset.max_tokens, split == "valid" and training.dataset.max_tokens_valid]
+        for language, side in ((data.source, "source"), (data.target, "target")):
+            limit = min(
+                filter(None, [*batches, *(each.task[f"max_{side}_positions"] for each in (training, decoding))])
+            )
+            sizes = RowReader(data.text(split, language)).sizes
+            for index in np.flatnonzero(sizes > limit)[:1]:
+                line, made = list(read_lines(data.line_numbers(split)))[index], data.manifest.provenance[split]
+                raise UserError(
+                    f"Line {line} of {made['prefix']}.{language} has {sizes[index]:,} pieces, "
+                    f"and these settings take {limit:,}. Split or remove it, and prepare the '{split}' set again."
+                )

@@ -3,13 +3,16 @@
 import html
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fairseq_amr.corpus.statistics import graphs_in_folder
 from fairseq_amr.experiment.job import Job
-from fairseq_amr.pipeline.inspect import graphs_in_folder
+from fairseq_amr.experiment.systems import System
+from fairseq_amr.experiment.verdict import Contest, Verdict
 from fairseq_amr.scoring.comparison import (
     DEFAULT_RESAMPLES,
     Statistics,
@@ -23,8 +26,8 @@ from fairseq_amr.scoring.files import read_sentences, read_translations, require
 from fairseq_amr.scoring.metrics import MetricSettings, repetition
 from fairseq_amr.scoring.report import Series, build_report, line_plot
 from fairseq_amr.scoring.tables import Table, format_p
+from fairseq_amr.text.words import word_count
 
-_SIGNIFICANT = 0.05
 _PROBE_NAMES = {"shuffled": "wrong graphs", "empty": "no graphs"}
 
 
@@ -53,12 +56,12 @@ class Results:
         self._bleu = settings.metric("bleu")
         self._sources = read_sentences(self._data.raw("test", self._data.source))
         self._references = read_sentences(self._data.raw("test", self._data.target))
-        self._bins = length_bins([len(line.split()) for line in self._sources])
+        self._bins = length_bins(list(map(word_count, self._sources)))
         self.rows = []
         for label in dict.fromkeys(job.label for job in jobs):
             own = [job for job in jobs if job.label == label]
             valid = self._scores(own, "valid", "valid")[2]
-            for probe in ["", *own[0].probes]:
+            for probe in ["", *own[0].system.probes]:
                 name, step = (
                     (f"{label}, decoded with {_PROBE_NAMES[probe]}", f"test-{probe}") if probe else (label, "test")
                 )
@@ -80,24 +83,32 @@ class Results:
         return None if row is other else p_value(self._resampled[row.label] - self._resampled[other.label])
 
     def best_job(self) -> Job | None:
-        """Of the system with the best mean on validation. Controls are not for use."""
-        usable = [row for row in self.rows if not row.is_probe and not row.jobs[0].is_control]
-        row = max(usable, key=lambda row: np.mean(row.valid_bleu), default=None)
+        """By the mean on validation. A model that needs a parser must have earned it, and controls are not for use."""
+        verdict, text_only = self.verdict(), self._best(lambda system: not system.reads_graphs)
+        with_graphs = next((row for row in self.rows if row.label == verdict.system), None)
+        row = with_graphs if verdict.helped else text_only or with_graphs
         return row.jobs[row.best] if row else None
 
-    def verdict(self) -> str:
-        rows = {row.label: row for row in self.rows}
-        if not {"amr", "text", "shuffled"} <= set(rows):
-            return "No verdict on the graph: that needs the systems amr, text and shuffled."
-        amr, gaps, wins = rows["amr"], [], []
-        for rival in (row for name, row in rows.items() if name in ("text", "text-matched", "shuffled", "empty")):
-            gap, p = np.mean(amr.bleu) - np.mean(rival.bleu), self.p(amr, rival) or 1
-            noise = np.sqrt((_spread(amr.bleu) ** 2 + _spread(rival.bleu) ** 2) / len(amr.bleu))
-            gaps.append(f"{gap:+.1f} BLEU against {rival.label} (p = {format_p(p)})")
-            wins.append(p < _SIGNIFICANT and gap > 2 * noise)
-        answer = "The graph helped" if all(wins) else "No evidence that the graph helped"
-        caution = " One seed cannot show how much training varies." if len(amr.bleu) == 1 else ""
-        return f"{answer}: amr is {', '.join(gaps)}.{caution}"
+    def verdict(self) -> Verdict:
+        """On the system with graphs that validation chooses, so that the test set picks nothing."""
+        chosen = self._best(lambda system: system.reads_graphs)
+        if chosen is None:
+            return Verdict(None, [], [])
+        control, where = chosen.jobs[0].system.control, chosen.label.partition("@")[2]
+        rivals = [
+            row
+            for row in self.rows
+            if not row.is_probe and (row.jobs[0].system.is_control or not row.jobs[0].system.reads_graphs)
+        ]
+        labels = {row.label for row in rivals}
+        lacking = [name for name in ("text", control) if not {name, f"{name}@{where}"} & labels]
+        contests = [Contest(row.label, chosen.bleu, row.bleu, self.p(chosen, row) or 1) for row in rivals]
+        return Verdict(chosen.label, contests, lacking)
+
+    def _best(self, is_wanted: Callable[[System], bool]) -> Row | None:
+        rows = [row for row in self.rows if not row.is_probe and not row.jobs[0].system.is_control]
+        wanted = [row for row in rows if is_wanted(row.jobs[0].system)]
+        return max(wanted, key=lambda row: np.mean(row.valid_bleu), default=None)
 
     def records(self) -> list[dict[str, Any]]:
         return [
@@ -155,7 +166,10 @@ class Results:
                 ("valid_accuracy", "validation accuracy, %"),
             )
         ]
-        opening = [f"<p><b>{html.escape(self.verdict())}</b></p>", *(table.render("html") for table in self.tables())]
+        opening = [
+            f"<p><b>{html.escape(str(self.verdict()))}</b></p>",
+            *(table.render("html") for table in self.tables()),
+        ]
         opening += ["<h2>Learning curves</h2>", f'<div class="plots">{"".join(plots)}</div>']
         opening.append("<p>Below, each system is its best seed on validation.</p>")
         outputs = [(row.label, row.outputs[row.best]) for row in trained]

@@ -3,21 +3,25 @@
 import math
 from dataclasses import dataclass
 
+from fairseq_amr.registry import Registry
+
 
 @dataclass(frozen=True)
 class System:
-    """`arch` is None for the experiment's Transformer preset."""
+    """`flags` go to fairseq-train. `arch` is None for the experiment's Transformer preset."""
 
     flags: str = ""
     arch: str | None = None
     reads_graphs: bool = True
     is_control: bool = False
     probes: tuple[str, ...] = ()  # further --graph-control values to decode it with
+    control: str = "shuffled"  # the system that it must beat, beside the text-only one, to show that graphs help
+    is_recurrent: bool = False
 
 
-SYSTEMS = {
+_BUILT_IN = {
     "text": System("--decoders text", reads_graphs=False),
-    "text-matched": System("--decoders text"),  # widened to the AMR model's size, which depends on the graphs
+    "text-matched": System("--decoders text", reads_graphs=False),  # widened to the AMR model's size
     "amr": System(probes=("shuffled", "empty")),
     "direct": System("--encoder-integration direct"),
     "no-integration": System("--encoder-integration none"),
@@ -26,10 +30,11 @@ SYSTEMS = {
     "graph-to-sequence": System("--encoder-integration none --decoders graph"),
     "shuffled": System("--graph-control shuffled", is_control=True),
     "empty": System("--graph-control empty", is_control=True),
-    "cgru": System(arch="cgru", reads_graphs=False),
-    "amr_bilstm_gat": System(arch="amr_bilstm_gat"),
-    "dual2seq": System(arch="dual2seq"),
+    "cgru": System(arch="cgru", is_recurrent=True, reads_graphs=False),
+    "amr_bilstm_gat": System(arch="amr_bilstm_gat", is_recurrent=True),
+    "dual2seq": System(arch="dual2seq", is_recurrent=True),
 }
+SYSTEMS = Registry("system", _BUILT_IN)
 DEFAULT_SYSTEMS = ["text", "amr", "shuffled"]
 
 

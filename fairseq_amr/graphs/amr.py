@@ -11,10 +11,23 @@ from fairseq_amr.graphs.levi import MAX_DEPTH, GraphError, LeviGraph, check_limi
 # What penman only warns of is a failed graph here, and is reported with its line.
 logging.getLogger("penman").setLevel(logging.ERROR)
 
+VARIABLE = re.compile(r"\(\s*\w+\s*/")
+
 _ALIGNMENT_MARK = re.compile(r"~(?:[a-z]\.?)?[0-9]+(?:,[0-9]+)*$")
 _ESCAPE = re.compile(r"\\(.)")
-_LINEARIZED_TOKEN = re.compile(r'"[^"]*"(?=\s|$)|\S+')
+_LINEARIZED_TOKEN = re.compile(r'"[^"]*"(?=[\s)]|$)|[()]|[^\s()]+')
+# SPRING and AMRBART write variables as pointers and strings between tags, inside marks for the start and the end.
+_POINTER = re.compile(r"<pointer:(\d+)>")
+_LITERAL = re.compile(r"<lit>\s*(.*?)\s*</lit>")
+_SEQUENCE_MARK = re.compile(r"</?(?:s|AMR|pad)>")
+_MODEL_TOKEN = re.compile(r"Ġ|▁|<[\w/:]+>|/$")
+_ANONYMIZED = re.compile(r'\S+_\d+|".*"')
 _FAILURE_CONCEPTS = (["amr-empty"], ["emptygraph"])
+# What SPRING and AMRBART write for a sentence that they cannot parse, from either of its two nodes.
+_FALLBACKS = (
+    ("d2", [("/", "dog"), (":ARG0-of", ("b1", [("/", "bark-01")]))]),
+    ("b1", [("/", "bark-01"), (":ARG0", ("d2", [("/", "dog")]))]),
+)
 _END = "end-of-record"
 
 
@@ -36,14 +49,21 @@ def parse_penman(text: str) -> LeviGraph:
         raise GraphError("not a graph: it does not start with '('")
     if len(trees) != 2 or trees[1].node[0] != _END:
         raise GraphError("text is left over after the graph")
+    if trees[0].node in _FALLBACKS:
+        raise GraphError("the parser gave its fallback graph, of a barking dog")
     return _levi_graph(trees[0].node)
 
 
 def parse_linearized(text: str) -> LeviGraph:
     """`want :arg0 boy :arg1 ( go :arg0 boy )`: without variables, each mention is its own node."""
+    if VARIABLE.match(text):
+        return parse_penman(text)
+    if "<" in text:
+        text = _LITERAL.sub(lambda found: f'"{found[1]}"', _SEQUENCE_MARK.sub(" ", text)).strip()
+        if _POINTER.search(text):
+            return parse_penman(_POINTER.sub(r"p\1", re.sub(rf"\(\s*{_POINTER.pattern}", r"(p\1 / ", text)))
     tokens = _LINEARIZED_TOKEN.findall(text)
-    if tokens == ["None"]:
-        raise GraphError("the parser gave None")
+    _refuse_other_text(tokens)
     if tokens[:1] != ["("]:
         tokens = ["(", *tokens, ")"]
     written: list[str] = []
@@ -59,6 +79,20 @@ def parse_linearized(text: str) -> LeviGraph:
             role = "" if _is_linearized_role(previous) else ":anon "
             written.append(role + (concept if token.startswith('"') else f"(v / {concept})"))
     return parse_penman(" ".join(written))
+
+
+def _refuse_other_text(tokens: list[str]) -> None:
+    """Without variables, nearly any line could be read as a graph."""
+    if tokens == ["None"]:
+        raise GraphError("the parser gave None")
+    if not tokens or tokens[0][0] in "{[":
+        raise GraphError("not a graph: it looks like JSON" if tokens else "an empty line")
+    for token in tokens:
+        if token[0] != '"' and _MODEL_TOKEN.match(token):
+            raise GraphError(f"not a graph: {token[:20]!r} is a parser's raw token")
+    words = [token for token in tokens if token not in ("(", ")")]
+    if not any(map(_is_linearized_role, words)) and not all(map(_ANONYMIZED.fullmatch, words[1:])):
+        raise GraphError("not a graph: several words and no role")
 
 
 def _is_linearized_role(token: str) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fairseq_amr.graphs.levi import LeviGraph, is_role
 from fairseq_amr.graphs.records import Record
+from fairseq_amr.text.lines import is_blank
 from fairseq_amr.text.subwords import SPACE_MARK, decode_byte_pieces
 
 _STEM_BITS = 256
@@ -49,7 +50,7 @@ def sentence_clue(sentence: str, with_stems: bool = False) -> Clue:
     plain = plain_text(sentence)
     words = _WORD.findall(plain.casefold())
     exact = "".join(plain.split())
-    return _hash(exact), _hash("".join(words)), not exact, _bloom(words) if with_stems else _NO_STEMS
+    return _hash(exact), _hash("".join(words)), is_blank(exact), _bloom(words) if with_stems else _NO_STEMS
 
 
 def sentence_key(sentence: str) -> int:

@@ -14,7 +14,7 @@ from fairseq_amr.graphs.clues import CLUE, graph_clue, loose_text, sentence_clue
 from fairseq_amr.graphs.levi import GraphError, LeviGraph
 from fairseq_amr.graphs.overlap import first_shift
 from fairseq_amr.graphs.records import Record, is_linearized, record_from_text
-from fairseq_amr.text.lines import carriage_return_hint
+from fairseq_amr.text.lines import carriage_return_hint, is_blank
 
 Item = TypeVar("Item")
 Indices = NDArray[np.int64]
@@ -148,7 +148,7 @@ def parse_in_step(
     graphs: list[LeviGraph | None] = [None] * len(lines)
     failures = {}
     for index, record in enumerate(records):
-        if texts[index] is not None and lines[index].strip():
+        if texts[index] is not None and not is_blank(lines[index]):
             notation = "linearized" if graph_format == "amr" and is_linearized(record.body) else graph_format
             try:
                 graphs[index] = record.parse(notation)

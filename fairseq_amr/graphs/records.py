@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.amr import parse_linearized, parse_penman
+from fairseq_amr.graphs.amr import VARIABLE, parse_linearized, parse_penman
 from fairseq_amr.graphs.dependencies import parse_conllu
 from fairseq_amr.graphs.levi import GraphError, LeviGraph
 from fairseq_amr.text.lines import is_utf8, read_undecoded
@@ -33,7 +33,8 @@ _SENTENCE_KEYS = [
 _NEXT_KEY = re.compile(r"\s::(?:id|tok|snt|date|annotator|preferred|alignments|save-date|file)(?:\s|$)")
 _NAMES_A_SENTENCE = re.compile(r"::(?:snt|tok|id)(?:\s|$)|^#\s*(?:text|sent_id)\s*=", re.MULTILINE)
 _STRING = re.compile(r'"[^"\n]*"')
-_VARIABLE = re.compile(r"\(\s*\w+\s*/")
+_ROLE_OR_POINTER = re.compile(r" :[A-Za-z]|<pointer:\d")
+_JSON = re.compile(r"""\s*(?:\{\s*(?:["']|$)|\[\s*(?:["'{\[]|$))""")
 _BACKOFF = re.compile(r"::status\s+\S*BACKOFF")
 
 
@@ -47,7 +48,7 @@ class Record(NamedTuple):
         """The sentence that the record says it stands for."""
         for key in _SENTENCE_KEYS if self.comments else ():
             if (found := key.search(self.comments)) and found[1] and found[1].strip():
-                return _NEXT_KEY.split(found[1], maxsplit=1)[0].strip()
+                return _NEXT_KEY.split(found[1], maxsplit=1)[0].strip().removesuffix("<ROOT>").rstrip()  # IBM's mark
         return None
 
     @property
@@ -80,11 +81,15 @@ class GraphFile:
     blank_separated: bool
 
     @classmethod
-    def open(cls, path: Path, graph_format: str) -> "GraphFile":
-        """`graph_format` is `amr` or `conllu`. How an AMR file is laid out shows in its first lines."""
-        if graph_format == "conllu":
-            return cls(path, "conllu", blank_separated=True)
-        return cls(path, *_amr_layout(islice(read_undecoded(path), _SAMPLED_LINES)))
+    def open(cls, path: Path, graph_format: str | None = None) -> "GraphFile":
+        """`graph_format` is `amr` or `conllu`. Its first lines show that too, and how an AMR file is laid out."""
+        lines = list(islice(read_undecoded(path), _SAMPLED_LINES))
+        if _JSON.match(next((line for line in lines if line.strip()), "")):
+            raise UserError(f"{path} is JSON. Save the graphs alone, in PENMAN or CoNLL-U, one for each sentence.")
+        if graph_format is None:
+            rows = [line.count("\t") == 9 for line in lines if line.strip() and not line.startswith("#")]
+            graph_format = "conllu" if 2 * sum(rows) > len(rows) else format_by_ending(path)
+        return cls(path, "conllu", blank_separated=True) if graph_format == "conllu" else cls(path, *_amr_layout(lines))
 
     def records(self) -> Iterator[Record]:
         for record in _cut(read_undecoded(self.path), self.blank_separated):
@@ -94,7 +99,7 @@ class GraphFile:
 
 
 def format_by_ending(path: Path) -> str:
-    return "conllu" if {".conllu", ".conll"} & set(path.suffixes) else "amr"
+    return "conllu" if {".conllu", ".conll"} & set(map(str.lower, path.suffixes)) else "amr"
 
 
 def record_from_text(text: str) -> Record:
@@ -105,9 +110,8 @@ def record_from_text(text: str) -> Record:
 
 
 def is_linearized(line: str) -> bool:
-    return (
-        " :" in line and " / " not in line and "\t" not in line and line[0] not in " :)" and not _VARIABLE.match(line)
-    )
+    has_variables = " / " in _STRING.sub("", line) or VARIABLE.match(line)
+    return bool(_ROLE_OR_POINTER.search(line)) and not has_variables and "\t" not in line and line[0] not in " :)"
 
 
 def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
@@ -120,7 +124,7 @@ def _amr_layout(lines: Iterable[str]) -> tuple[str, bool]:
             previous = "blank" if _IDENTIFYING_KEY.match(line) else previous
             continue
         linearized = is_linearized(line)
-        with_variables += "/" in line and "(" in line
+        with_variables += "/" in line and "(" in line and not linearized
         without_variables += linearized
         if linearized or line.lstrip().startswith("(") or line == "None":
             after_blank += previous == "blank"

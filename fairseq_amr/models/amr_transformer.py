@@ -20,12 +20,14 @@ from fairseq_amr.models.base import (
     register_presets,
 )
 from fairseq_amr.models.config import PRESETS, AmrTransformerConfig, Shapes
+from fairseq_amr.models.habits import explain_other_flags
 from fairseq_amr.modules.cache import DecodingState
 from fairseq_amr.modules.decoder import Attentions, DecoderStack
 from fairseq_amr.modules.embedding import NodeEmbedding, Positions
-from fairseq_amr.modules.encoders import GraphEncoder, TextEncoder
+from fairseq_amr.modules.graph_encoders import GRAPH_ENCODERS
 from fairseq_amr.modules.integration import INTEGRATIONS
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.text_encoder import TextEncoder
 
 
 class AmrEncoder(PackedEncoder):
@@ -33,12 +35,12 @@ class AmrEncoder(PackedEncoder):
         super().__init__(task.source_dictionary, table, config.max_source_positions)
         shapes, decoders = Shapes.of(config), str(config.decoders)
         self.uses_graphs = decoders != "text"
-        integration = INTEGRATIONS.get(str(config.encoder_integration)) if self.uses_graphs else None
+        integration = INTEGRATIONS[config.encoder_integration] if self.uses_graphs else None
         self.positions = Positions(max(config.max_source_positions, MAX_NODES), table.embedding_dim)
         self.text = TextEncoder(shapes.text_encoder) if decoders != "graph" or integration else None
         if self.uses_graphs:
             self.embed_nodes = NodeEmbedding(graph_symbol_count(task), table.embedding_dim)
-            self.graph = GraphEncoder(shapes.graph_encoder)
+            self.graph = GRAPH_ENCODERS[config.graph_network](shapes.graph_encoder)
         self.integration = integration(shapes.graph_encoder) if integration else None
 
     def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
@@ -112,7 +114,12 @@ class AmrStepper:
 
 class AmrTransformer(PackedModel):
     @classmethod
-    def build_model(cls, config: AmrTransformerConfig, task: Any) -> "AmrTransformer":
+    def add_args(cls, parser: Any) -> None:
+        super().add_args(parser)
+        explain_other_flags(parser)
+
+    @classmethod
+    def from_config(cls, config: AmrTransformerConfig, task: Any) -> "AmrTransformer":
         source, target = embedding_tables(task, config.encoder_embed_dim, config.untie_embeddings)
         if config.share_all_embeddings and source is not target:
             raise UserError("--share-all-embeddings needs a folder made with --joined-dictionary.")

@@ -1,5 +1,6 @@
 """What our models share: packed encoder output, the output layer, and fairseq's decoding interface."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -12,10 +13,11 @@ from torch import Tensor, nn
 
 from fairseq_amr.data.batch import GraphBatch
 from fairseq_amr.errors import UserError
+from fairseq_amr.modules.attention import projection
 from fairseq_amr.modules.embedding import embedding_table
-from fairseq_amr.modules.frozen import freeze
-from fairseq_amr.modules.linear import Linear
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.speed.accelerate import accelerate
+from fairseq_amr.speed.frozen import DecodingCopies
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class PackedDecoder(FairseqIncrementalDecoder):
     def __init__(self, dictionary: Dictionary, table: nn.Embedding, max_positions: int, untied: bool = False) -> None:
         super().__init__(dictionary)
         self.embed_tokens = table
-        self.output_projection = Linear(table.embedding_dim, table.num_embeddings, xavier=True)
+        self.output_projection = projection(table.embedding_dim, table.num_embeddings)
         if not untied:
             self.output_projection.weight = table.weight
         self._max_positions = max_positions
@@ -153,24 +155,40 @@ class PackedDecoder(FairseqIncrementalDecoder):
 class PackedModel(FairseqEncoderDecoderModel):
     encoder: PackedEncoder
     decoder: PackedDecoder
+    flags: Any  # the dataclass of its settings
 
     def __init__(self, encoder: PackedEncoder, decoder: PackedDecoder) -> None:
         super().__init__(encoder, decoder)
-        self._copies: dict[object, PackedModel] = {}
+        self.decoding_copies = DecodingCopies(shared=[encoder.dictionary, decoder.dictionary])
 
-    def decoding_copy(self, precision: str) -> "PackedModel":
-        """This model, frozen for search. It is made again after a load, a cast, or any training."""
-        key = (precision, *((weight.data_ptr(), weight._version) for weight in self.parameters()))
-        if key not in self._copies:
-            self._copies.clear()
-            self._copies[key] = freeze(self, precision, [self.encoder.dictionary, self.decoder.dictionary])
-        return self._copies[key]
+    @classmethod
+    def add_args(cls, parser: Any) -> None:
+        # Without defaults, so that a flag left out takes its preset's value.
+        gen_parser_from_dataclass(parser, cls.flags(), delete_default=True)
+
+    @classmethod
+    def from_config(cls, config: Any, task: Any) -> "PackedModel":
+        """In plain torch."""
+        raise NotImplementedError
+
+    @classmethod
+    def build_model(cls, config: Any, task: Any) -> "PackedModel":
+        model = cls.from_config(config, task)
+        return accelerate(model) if getattr(task, "accelerates", True) else model
 
     def train(self, mode: bool = True) -> "PackedModel":
         # fairseq's optimizers write through `.data`, which a weight's version does not show.
         if mode or self.training:
-            self._copies.clear()
+            self.decoding_copies.clear()
         return super().train(mode)
+
+    def make_generation_fast_(
+        self, retain_dropout: bool = False, retain_dropout_modules: list[str] | None = None, **options: Any
+    ) -> None:
+        super().make_generation_fast_(**options)
+        for name, module in self.named_modules() if retain_dropout else ():
+            if isinstance(module, nn.Dropout) and (retain_dropout_modules is None or name in retain_dropout_modules):
+                module.train()
 
     def forward(
         self,
@@ -178,14 +196,17 @@ class PackedModel(FairseqEncoderDecoderModel):
         src_lengths: Tensor | None,
         prev_output_tokens: Tensor,
         graphs: GraphBatch | None = None,
-        packed_features: bool = False,
+        head: Callable[[Tensor], Any] | None = None,
     ) -> Any:
-        """Padded logits, as stock criterions expect, or the [T, D] features of real tokens."""
+        """Padded logits, as stock criterions expect, or what `head` makes of the [T, D] features of real tokens.
+
+        `head` runs in here because torch's DDP takes a weight for unused unless the result depends on it.
+        """
         encoded = self.encoder(src_tokens, graphs=graphs)
-        if not packed_features:
+        if head is None:
             return self.decoder(prev_output_tokens, encoded)
         real = prev_output_tokens != self.decoder.dictionary.pad()
-        return self.decoder.features(Packed.from_padded(prev_output_tokens, real), encoded)
+        return head(self.decoder.features(Packed.from_padded(prev_output_tokens, real), encoded))
 
     def set_num_updates(self, num_updates: int) -> None:
         """No module here follows the update count, and fairseq's search for one takes milliseconds."""
@@ -193,11 +214,5 @@ class PackedModel(FairseqEncoderDecoderModel):
 
 def register_presets(model: type[PackedModel], presets: dict[str, Any]) -> None:
     """Each preset is a model with its own defaults: fairseq-hydra-train ignores those registered as architectures."""
-    described = next(iter(presets.values()))
-
-    def add_args(parser: Any) -> None:
-        # Without defaults, so that a flag left out takes its preset's value.
-        gen_parser_from_dataclass(parser, described(), delete_default=True)
-
     for name, preset in presets.items():
-        register_model(name, dataclass=preset)(type(model.__name__, (model,), {"add_args": staticmethod(add_args)}))
+        register_model(name, dataclass=preset)(type(model.__name__, (model,), {"flags": preset}))

@@ -1,29 +1,27 @@
 """The Transformer's flags and presets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, Optional
 
-from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from fairseq.dataclass import ChoiceEnum
 from omegaconf import II
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.modules.integration import INTEGRATIONS
-from fairseq_amr.modules.layers import StackShape
+from fairseq_amr.models.habits import TransformerHabits, check_habits, flag
+from fairseq_amr.modules.layers import ACTIVATIONS, StackShape
 
-Integration: Any = ChoiceEnum([*INTEGRATIONS, "none"])
-Decoders: Any = ChoiceEnum(["both", "graph", "text"])
-
-
-def flag(default: Any, description: str) -> Any:
-    return field(default=default, metadata={"help": description})
+_DECODERS = ["both", "graph", "text"]
+Decoders: Any = ChoiceEnum(_DECODERS)
 
 
 @dataclass
-class AmrTransformerConfig(FairseqDataclass):
+class AmrTransformerConfig(TransformerHabits):
     """The defaults are the paper's English-German model."""
 
-    encoder_integration: Integration = flag("mha", "how the graph decoder's memory joins text and graph")
+    # Plain strings, since an extension adds its names after this class is made.
+    encoder_integration: str = flag("mha", "how text and graph are joined: mha, direct, none, or an extension's")
     decoders: Decoders = flag("both", "which decoders to sum; 'text' is a plain Transformer with no graph")
+    graph_network: str = flag("hgt", "the graph encoder: hgt, gat, grn, or an extension's")
 
     encoder_embed_dim: int = flag(512, "width of the whole model")
     encoder_attention_heads: int = flag(8, "heads of every attention")
@@ -39,7 +37,9 @@ class AmrTransformerConfig(FairseqDataclass):
     graph_dropout: float = flag(0.3, "dropout of the graph encoder, the integration and the graph decoder")
 
     attention_dropout: float = flag(0.0, "dropout of attention weights")
-    activation_dropout: float = flag(0.0, "dropout inside feed-forward networks")
+    activation_dropout: float = flag(0.0, "dropout inside feed-forward networks", argparse_alias="--relu-dropout")
+    activation_fn: str = flag("relu", f"in feed-forward networks: {', '.join(ACTIVATIONS)}")
+    checkpoint_activations: bool = flag(False, "compute each layer again in the backward pass, to save memory")
     locality: float = flag(0.0, "strength of a fixed pull of self-attention towards nearby tokens; 0 is none")
     share_all_embeddings: bool = flag(False, "insist on one embedding table; a joined dictionary gives one anyway")
 
@@ -90,6 +90,12 @@ PRESETS = {
 }
 
 
+def check_dropouts(*rates: float) -> None:
+    for rate in rates:
+        if not 0 <= rate <= 1:
+            raise UserError(f"A dropout rate must be between 0 and 1, not {rate}.")
+
+
 @dataclass(frozen=True)
 class Shapes:
     text_encoder: StackShape
@@ -104,10 +110,19 @@ class Shapes:
             raise UserError(
                 f"--encoder-embed-dim ({width}) must be even and a multiple of --encoder-attention-heads ({heads})."
             )
+        for name, value, choices in (
+            ("--decoders", config.decoders, _DECODERS),
+            ("--activation-fn", config.activation_fn, list(ACTIVATIONS)),
+        ):
+            if str(value) not in choices:
+                raise UserError(f"{name} is one of {', '.join(choices)}, not '{value}'.")
+        inner_dropouts = config.attention_dropout, config.activation_dropout
+        check_dropouts(config.dropout, config.graph_dropout, *inner_dropouts)
+        check_habits(config)
 
         def shape(layers: int, ffn_width: int, dropout: float, post_norm: bool = False) -> StackShape:
-            inner_dropouts = config.attention_dropout, config.activation_dropout
-            return StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm, config.locality)
+            sizes = StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm, config.locality)
+            return replace(sizes, activation=config.activation_fn, recomputes=config.checkpoint_activations)
 
         return cls(
             shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout, config.post_norm),

@@ -21,19 +21,19 @@ from fairseq_amr.models.base import (
     graph_symbol_count,
     register_presets,
 )
-from fairseq_amr.models.config import flag
-from fairseq_amr.modules.attention import group_by_size
+from fairseq_amr.models.config import check_dropouts
+from fairseq_amr.models.habits import flag
 from fairseq_amr.modules.conditional_gru import ConditionalGru
-from fairseq_amr.modules.dropout import Dropout
 from fairseq_amr.modules.embedding import NodeEmbedding
-from fairseq_amr.modules.graph_networks import GraphAttentionNetwork, GraphRecurrentNetwork, batch_edges
-from fairseq_amr.modules.linear import Linear, widened
+from fairseq_amr.modules.graph_encoders import GRAPH_ENCODERS
+from fairseq_amr.modules.layers import StackShape
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.planning import group_by_size
+from fairseq_amr.registry import Registry
 
-_CELLS = {"gru": nn.GRU, "lstm": nn.LSTM}
-_GRAPH_NETWORKS = {"gat": GraphAttentionNetwork, "grn": GraphRecurrentNetwork}
+_CELLS: Registry[Any] = Registry("encoder cell", {"gru": nn.GRU, "lstm": nn.LSTM})
 Cell: Any = ChoiceEnum(list(_CELLS))
-GraphNetwork: Any = ChoiceEnum(["none", *_GRAPH_NETWORKS])
+_GRAPH_HEADS = 4
 
 # Sentences run apart when that saves this many padded memory positions, as beside a huge graph.
 _GROUP_COST = 10_000
@@ -44,7 +44,7 @@ class CgruConfig(FairseqDataclass):
     encoder_embed_dim: int = flag(256, "width of the embeddings and of the graph encoder")
     hidden_size: int = flag(256, "width of the decoder, and of each direction of the text encoder")
     encoder_cell: Cell = flag("gru", "the text encoder's unit")
-    graph_network: GraphNetwork = flag("none", "the graph encoder: graph attention, graph recurrence, or none")
+    graph_network: str = flag("none", "the graph encoder: gat, grn, hgt, an extension's, or none")
     graph_encoder_layers: int = flag(4, "its layers, or its recurrent steps")
     dropout: float = flag(0.3, "dropout of embeddings, annotations and the output")
     max_source_positions: int = II("task.max_source_positions")
@@ -54,24 +54,25 @@ class CgruConfig(FairseqDataclass):
 @dataclass
 class GatConfig(CgruConfig):
     encoder_cell: Cell = "lstm"
-    graph_network: GraphNetwork = "gat"
+    graph_network: str = "gat"
 
 
 @dataclass
 class Dual2SeqConfig(GatConfig):
-    graph_network: GraphNetwork = "grn"
+    graph_network: str = "grn"
 
 
 class RecurrentEncoder(PackedEncoder):
     def __init__(self, config: CgruConfig, task: Any, table: nn.Embedding) -> None:
         super().__init__(task.source_dictionary, table, config.max_source_positions)
-        width, network = table.embedding_dim, _GRAPH_NETWORKS.get(str(config.graph_network))
-        self.dropout = Dropout(config.dropout)
+        width = table.embedding_dim
+        self.dropout = nn.Dropout(config.dropout)
         self.text = _CELLS[str(config.encoder_cell)](width, config.hidden_size, bidirectional=True)
-        self.uses_graphs = network is not None
-        if network:
+        self.uses_graphs = config.graph_network != "none"
+        if self.uses_graphs:
             self.embed_nodes = NodeEmbedding(graph_symbol_count(task), width)
-            self.graph = network(width, config.graph_encoder_layers, config.dropout)
+            shape = StackShape(config.graph_encoder_layers, width, 2 * width, _GRAPH_HEADS, config.dropout)
+            self.graph = GRAPH_ENCODERS[config.graph_network](shape)
         self.memory_widths = [2 * config.hidden_size, *[width] * self.uses_graphs]
 
     def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
@@ -79,15 +80,11 @@ class RecurrentEncoder(PackedEncoder):
         rows = tokens.row_numbers()
         order = nn.utils.rnn.pack_padded_sequence(rows, torch.from_numpy(tokens.lengths), True, enforce_sorted=False)
         embedded = _scaled(self.dropout(self.embed_tokens(tokens.values[order.data])))
-        weights = {name: widened(weight) for name, weight in self.text.named_parameters()}
-        steps = nn.utils.rnn.PackedSequence(widened(embedded), order.batch_sizes)
-        annotations = torch.func.functional_call(self.text, weights, (steps,))[0].data.to(embedded.dtype)
+        annotations = self.text(nn.utils.rnn.PackedSequence(embedded, order.batch_sizes))[0].data
         memories = {"text": tokens.with_values(self.dropout(annotations.index_select(0, order.data.argsort())))}
         if self.uses_graphs:
             nodes = self.embed_nodes(graphs, self.embed_tokens)
-            memories["graph"] = nodes.with_values(
-                self.graph(_scaled(self.dropout(nodes.values)), batch_edges(nodes, graphs))
-            )
+            memories["graph"] = self.graph(nodes.with_values(_scaled(self.dropout(nodes.values))), graphs)
         return memories
 
 
@@ -95,9 +92,9 @@ class RecurrentDecoder(PackedDecoder):
     def __init__(self, config: CgruConfig, task: Any, table: nn.Embedding, memory_widths: list[int]) -> None:
         super().__init__(task.target_dictionary, table, config.max_target_positions)
         width = table.embedding_dim
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.cell = ConditionalGru(width, config.hidden_size, memory_widths)
-        self.readout = Linear(width + config.hidden_size + sum(memory_widths), width)
+        self.readout = nn.Linear(width + config.hidden_size + sum(memory_widths), width)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return _scaled(self.dropout(self.embed_tokens(tokens)))
@@ -155,7 +152,8 @@ class RecurrentStepper:
 
 class RecurrentModel(PackedModel):
     @classmethod
-    def build_model(cls, config: CgruConfig, task: Any) -> "RecurrentModel":
+    def from_config(cls, config: CgruConfig, task: Any) -> "RecurrentModel":
+        check_dropouts(config.dropout)
         if config.encoder_embed_dim % 4:
             raise UserError("--encoder-embed-dim must be a multiple of 4.")
         source, target = embedding_tables(task, config.encoder_embed_dim)

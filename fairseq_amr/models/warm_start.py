@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.modules.layers import ACTIVATIONS
 
 _SIZES = ["encoder_embed_dim", "encoder_attention_heads", "encoder_layers", "decoder_layers"]
 _SIZES += ["encoder_ffn_embed_dim", "decoder_ffn_embed_dim"]
@@ -28,8 +29,9 @@ _STOCK_NAMES = [
     (r"fc1\.", "feed_forward.expand."),
     (r"fc2\.", "feed_forward.output."),
 ]
+_TEXT_SIDE = re.compile(r"encoder\.(text|embed_tokens)\.|decoder\.(?!stacks\.graph)")
 # Markers, and the dead copies that fairseq 0.12.2 keeps.
-_STOCK_LEFTOVER = re.compile(r"version$|_float_tensor$|(in_proj|out_proj|fc1|fc2)_(weight|bias)$")
+_STOCK_LEFTOVER = re.compile(r"version$|_float_tensor$|layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$")
 
 
 class TextModel:
@@ -38,18 +40,22 @@ class TextModel:
     def __init__(self, path: Path) -> None:
         self.checkpoint = Checkpoint.read(path)
         config, weights = self.checkpoint.model_config, self.checkpoint.state["model"]
-        if config.get("decoders") == "text":
+        if str(config.get("decoders")) == "text":
             self.weights, post_norm = dict(weights), config["post_norm"]
-        elif "decoder.layers.0.encoder_attn.k_proj.weight" in weights and _is_plain(config):
+        elif "decoder.layers.0.encoder_attn.out_proj.weight" in weights and _is_plain(config):
             self.weights, post_norm = _renamed(weights), not config["encoder_normalize_before"]
         else:
             raise UserError(
-                f"--init-text-from takes a model trained with --decoders text, or fairseq's transformer with ReLU, "
+                f"--init-text-from takes a model trained with --decoders text, or fairseq's transformer with "
                 f"sinusoidal positions and the same width, heads and norm order in both stacks. {path} is neither."
             )
         source, target = (self.weights[f"{side}.embed_tokens.weight"] for side in ("encoder", "decoder"))
+        # fairseq's output layer has no bias, and its older releases had no such layer, or another name for it.
+        self.weights.setdefault("decoder.output_projection.weight", self.weights.pop("decoder.embed_out", target))
+        self.weights.setdefault("decoder.output_projection.bias", target.new_zeros(len(target)))
         self.settings = {name: config[name] for name in _SIZES} | {
             "post_norm": post_norm,
+            "activation_fn": config["activation_fn"],
             "locality": config.get("locality", 0.0),
             "untie_embeddings": not source.equal(target),
             "untie_output": not target.equal(self.weights["decoder.output_projection.weight"]),
@@ -60,8 +66,9 @@ class TextModel:
         if set(model.decoder.stacks) != {"text", "graph"}:
             raise UserError("--init-text-from needs --decoders both. For a text-only model, use --finetune-from-model.")
         own = model.state_dict()
-        for name, weight in self.weights.items():
-            if name not in own or own[name].shape != weight.shape:
+        text_side = {name for name in own if _TEXT_SIDE.match(name) and not name.endswith(".slopes")}
+        for name in sorted(text_side | self.weights.keys()):
+            if name not in own or name not in self.weights or own[name].shape != self.weights[name].shape:
                 raise UserError(
                     f"{self.checkpoint.path} does not fit this model or these dictionaries: see its {name}."
                 )
@@ -79,13 +86,17 @@ def _is_plain(config: dict[str, Any]) -> bool:
         "adaptive_softmax_cutoff",
     )
     return (
-        config.get("activation_fn") == "relu"
+        config.get("activation_fn") in ACTIVATIONS
         and all(config.get(f"encoder_{name}") == config.get(f"decoder_{name}") for name in paired)
         and not any(map(config.get, (*unusual, "no_decoder_final_norm")))
     )
 
 
 def _renamed(stock: dict[str, Tensor]) -> dict[str, Tensor]:
+    stock = dict(stock)
+    for name in [name for name in stock if "_attn.in_proj_" in name]:  # fairseq's older releases fused these
+        for part, weight in zip("qkv", stock.pop(name).chunk(3), strict=True):
+            stock[name.replace("in_proj_", f"{part}_proj.")] = weight
     parts: dict[str, list[Tensor]] = {}
     # Fused projections are queries, then keys, then values.
     for name in sorted(stock, key=lambda name: ("k_proj" in name) + 2 * ("v_proj" in name)):

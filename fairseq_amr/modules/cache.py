@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor
 
-from fairseq_amr.modules.attention import Attend, fused_attention
+from fairseq_amr.modules.attention import Attend, Attention
 from fairseq_amr.modules.packing import Packed
 
 _FIRST_STEPS = 32
@@ -25,30 +25,10 @@ class View:
     lengths: Tensor
 
 
-def attend_rows(query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
-    """[R, D] contexts, from the first D columns of `query`, [N, 2D] keys and values, and a [positions, H] bias."""
-    rows, width, heads = len(query), table.size(1) // 2, bias.size(1)
-    keys, values = table[index].view(rows, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
-    seen = torch.arange(index.size(1), device=index.device) < lengths[:, None]
-    query = query[:, :width].reshape(rows, heads, 1, -1)
-    mask = torch.where(seen[:, None, None], bias.T.to(query.dtype)[:, None], -torch.inf).contiguous()
-    return fused_attention(query, keys, values, mask).reshape(rows, width)
-
-
-def _best_attend_rows(like: Tensor) -> Callable[..., Tensor]:
-    if like.is_cpu and not torch.is_grad_enabled():
-        from fairseq_amr.modules import cpu_kernels  # training need not load Numba
-
-        if like.dtype in cpu_kernels.DTYPES:
-            return cpu_kernels.attend_rows
-    return attend_rows
-
-
 class DecodingState:
     def __init__(self, sentences: int, beams: int, heads: int, like: Tensor) -> None:
         self.steps = 0
         self._beams, self._heads, self._like = beams, heads, like
-        self._attend_rows = _best_attend_rows(like)
         nothing = like.new_zeros(sentences * beams, dtype=torch.long)
         self._ancestors = View(nothing.new_empty(len(nothing), 0), nothing)
         self._views = [self._ancestors]
@@ -68,14 +48,14 @@ class DecodingState:
         self._histories += [self._like.new_empty(rows, 2 * width) for _ in range(layers)]
         return [partial(self._attend_to_history, first + layer, bias_after) for layer in range(layers)]
 
-    def memory(self, source: Packed) -> Callable[[Tensor, Tensor], Tensor]:
+    def memory(self, source: Packed) -> Callable[[Tensor, Attention, Tensor], Tensor]:
         """Attention to an encoder's output, given one layer's keys and values for it."""
         rows = source.row_numbers()
         lengths = torch.from_numpy(source.lengths).to(rows.device)
         view = View(rows.repeat_interleave(self._beams, 0), lengths.repeat_interleave(self._beams))
         self._views.append(view)
         bias = self._no_bias(rows.size(1))
-        return lambda table, query: self._attend_rows(query, table, view.index, view.lengths, bias)
+        return lambda table, attention, query: attention.over_rows(query, table, view.index, view.lengths, bias)
 
     def begin_step(self) -> None:
         ancestors, written = self._ancestors, self._newest.stop
@@ -96,7 +76,9 @@ class DecodingState:
     def _no_bias(self, positions: int) -> Tensor:
         return self._like.new_zeros(positions, self._heads, dtype=torch.float32)
 
-    def _attend_to_history(self, layer: int, bias_after: Callable[[int], Tensor], projected: Tensor) -> Tensor:
+    def _attend_to_history(
+        self, layer: int, bias_after: Callable[[int], Tensor], attention: Attention, projected: Tensor
+    ) -> Tensor:
         table, view = self._histories[layer], self._ancestors
         table[self._newest] = projected[:, projected.size(1) // 3 :]
-        return self._attend_rows(projected, table, view.index, view.lengths, bias_after(self.steps))
+        return attention.over_rows(projected, table, view.index, view.lengths, bias_after(self.steps))

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_amr.modules.attention import bias_from
-from fairseq_amr.modules.linear import Linear, widened
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.planning import bias_from
 
 
 @dataclass(frozen=True)
 class PaddedMemory:
-    values: Tensor  # [B, S, M]
+    values: Tensor  # [B, S, M], in single precision
     keys: Tensor  # [B, 1, S, A]
     bias: Tensor  # [B, 1, S]
 
@@ -26,32 +25,32 @@ class AdditiveAttention(nn.Module):
 
     def __init__(self, memory_width: int, width: int) -> None:
         super().__init__()
-        self.key = Linear(memory_width, width)
-        self.query = Linear(width, width)
+        self.key = nn.Linear(memory_width, width)
+        self.query = nn.Linear(width, width)
         self.direction = nn.Parameter(torch.randn(width) * width**-0.5)
         self.softmax = nn.Softmax(-1)
 
     def prepare(self, memory: Packed) -> PaddedMemory:
         real = memory.real
         keys = memory.with_values(self.key(memory.values)).to_padded()
-        return PaddedMemory(widened(memory.to_padded()), keys[:, None], bias_from(real[:, None], memory.values))
+        return PaddedMemory(memory.to_padded().float(), keys[:, None], bias_from(real[:, None], memory.values))
 
     def forward(self, state: Tensor, memory: PaddedMemory) -> Tensor:
         """`state` has the same number of rows for each sentence."""
         query = self.query(state).view(len(memory.keys), -1, 1, state.size(1))
         scores = ((memory.keys + query).tanh_() * self.direction).sum(-1)
-        return (widened(self.softmax(scores + memory.bias)) @ memory.values).flatten(0, 1).to(state.dtype)
+        return (self.softmax(scores + memory.bias).float() @ memory.values).flatten(0, 1).to(state.dtype)
 
 
 class ConditionalGru(nn.Module):
     def __init__(self, embedding_width: int, width: int, memory_widths: list[int]) -> None:
         super().__init__()
-        self.initial = Linear(memory_widths[0], width)
-        self.from_word = Linear(embedding_width, 3 * width)
-        self.first = Linear(width, 3 * width)
+        self.initial = nn.Linear(memory_widths[0], width)
+        self.from_word = nn.Linear(embedding_width, 3 * width)
+        self.first = nn.Linear(width, 3 * width)
         self.attentions: Any = nn.ModuleList(AdditiveAttention(memory, width) for memory in memory_widths)
-        self.from_context = Linear(sum(memory_widths), 3 * width)
-        self.second = Linear(width, 3 * width)
+        self.from_context = nn.Linear(sum(memory_widths), 3 * width)
+        self.second = nn.Linear(width, 3 * width)
 
     def begin(self, memories: list[Packed]) -> tuple[Tensor, list[PaddedMemory]]:
         """The first state comes from the mean of the text's annotations."""

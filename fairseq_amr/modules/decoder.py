@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fairseq_amr.modules.attention import Attend, AttentionPlan
+from fairseq_amr.modules.attention import Attend
 from fairseq_amr.modules.cache import DecodingState
-from fairseq_amr.modules.dropout import Dropout
 from fairseq_amr.modules.layers import Layer, StackShape
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.planning import Planner
 
 # For each layer: how it attends to earlier tokens, and how it attends to the memory.
 Attentions = list[tuple[Attend, Attend]]
@@ -20,7 +20,8 @@ class DecoderStack(nn.Module):
     def __init__(self, shape: StackShape) -> None:
         super().__init__()
         self.shape = shape
-        self.dropout = Dropout(shape.dropout)
+        self.planner = Planner(shape.heads)
+        self.dropout = nn.Dropout(shape.dropout)
         self.layers: Any = nn.ModuleList(Layer(shape, reads_memory=True) for _ in range(shape.layers))
         self.norm = shape.final_norm()
         self.distance_bias = shape.distance_bias(causal=True)
@@ -33,11 +34,8 @@ class DecoderStack(nn.Module):
         return self.norm(x)
 
     def teacher_forced(self, target: Packed, memory: Packed) -> Attentions:
-        dropout = self.shape.attention_dropout * self.training
-        earlier = AttentionPlan(target, target, self.shape.heads, dropout, causal=True)
-        if self.distance_bias:
-            earlier.add_distance_bias(self.distance_bias)
-        source = AttentionPlan(target, memory, self.shape.heads, dropout)
+        earlier = self.planner(target, target, causal=True).biased_by_distance(self.distance_bias)
+        source = self.planner(target, memory)
         return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
 
     def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:

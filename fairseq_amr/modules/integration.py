@@ -1,22 +1,24 @@
-"""Ways to make the graph decoder's memory from the two encodings."""
+"""Integrations. Each is built from a `StackShape`, and makes the graph decoder's memory from the two encodings."""
 
+from collections.abc import Callable
 from functools import partial
 
 from torch import nn
 
-from fairseq_amr.modules.attention import AttentionPlan, CrossAttention
-from fairseq_amr.modules.dropout import Dropout
+from fairseq_amr.modules.attention import CrossAttention
 from fairseq_amr.modules.layers import StackShape
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.planning import Planner
+from fairseq_amr.registry import Registry
 
 
 class AttentionIntegration(nn.Module):
     def __init__(self, shape: StackShape) -> None:
         super().__init__()
-        self.shape = shape
-        self.text_to_graph = CrossAttention(shape.width)
-        self.graph_to_text = CrossAttention(shape.width)
-        self.dropout = Dropout(shape.dropout)
+        self.planner = Planner(shape.heads)
+        self.text_to_graph = CrossAttention(shape.width, shape.attention_dropout)
+        self.graph_to_text = CrossAttention(shape.width, shape.attention_dropout)
+        self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, text: Packed, graph: Packed) -> Packed:
         """Eq. 13."""
@@ -24,9 +26,8 @@ class AttentionIntegration(nn.Module):
 
     def _read(self, attention: CrossAttention, reader: Packed, read: Packed) -> Packed:
         """Eq. 9 and 10, or with the sides swapped, Eq. 11 and 12."""
-        plan = AttentionPlan(reader, read, self.shape.heads, self.shape.attention_dropout * self.training)
-        contexts = attention(reader.values, partial(plan.across, attention.key_value(read.values)))
-        return reader.with_values(self.dropout(contexts))
+        attend = partial(self.planner(reader, read).across, attention.key_value(read.values))
+        return reader.with_values(self.dropout(attention(reader.values, attend)))
 
 
 class DirectIntegration(nn.Module):
@@ -38,4 +39,7 @@ class DirectIntegration(nn.Module):
         return text.followed_by(graph)
 
 
-INTEGRATIONS = {"mha": AttentionIntegration, "direct": DirectIntegration}
+# Without one, the graph decoder reads the graph's encoding as it is.
+INTEGRATIONS: Registry[Callable[[StackShape], nn.Module] | None] = Registry(
+    "integration", {"mha": AttentionIntegration, "direct": DirectIntegration, "none": None}
+)

@@ -2,13 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from fairseq_amr.modules.attention import Attend, CrossAttention, SelfAttention
-from fairseq_amr.modules.dropout import Dropout
-from fairseq_amr.modules.linear import Linear
 from fairseq_amr.modules.locality import DistanceBias
+
+# Under fairseq's names.
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "gelu_accurate": partial(nn.GELU, "tanh"),
+    "gelu_fast": partial(nn.GELU, "tanh"),
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+    "linear": nn.Identity,
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,8 @@ class StackShape:
     activation_dropout: float = 0.0
     post_norm: bool = False
     locality: float = 0.0
+    activation: str = "relu"
+    recomputes: bool = False
 
     def distance_bias(self, causal: bool) -> DistanceBias | None:
         return DistanceBias(self.heads, self.locality, causal) if self.locality else None
@@ -33,12 +46,13 @@ class StackShape:
 class FeedForward(nn.Module):
     def __init__(self, shape: StackShape) -> None:
         super().__init__()
-        self.expand = Linear(shape.width, shape.ffn_width, relu=True)
-        self.dropout = Dropout(shape.activation_dropout)
-        self.output = Linear(shape.ffn_width, shape.width)
+        self.expand = nn.Linear(shape.width, shape.ffn_width)
+        self.activation = ACTIVATIONS[shape.activation]()
+        self.dropout = nn.Dropout(shape.activation_dropout)
+        self.output = nn.Linear(shape.ffn_width, shape.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output(self.dropout(self.expand(x)))
+        return self.output(self.dropout(self.activation(self.expand(x))))
 
 
 class Layer(nn.Module):
@@ -46,23 +60,28 @@ class Layer(nn.Module):
 
     def __init__(self, shape: StackShape, subgraphs: int = 1, reads_memory: bool = False) -> None:
         super().__init__()
-        self.post_norm = shape.post_norm
-        self.dropout = Dropout(shape.dropout)
+        self.post_norm, self.recomputes = shape.post_norm, shape.recomputes
+        self.dropout = nn.Dropout(shape.dropout)
         self.self_norm = nn.LayerNorm(shape.width)
-        self.self_attention = SelfAttention(shape.width, subgraphs)
+        self.self_attention = SelfAttention(shape.width, shape.attention_dropout, subgraphs)
         if reads_memory:
             self.memory_norm = nn.LayerNorm(shape.width)
-            self.memory_attention = CrossAttention(shape.width)
+            self.memory_attention = CrossAttention(shape.width, shape.attention_dropout)
         self.feed_forward_norm = nn.LayerNorm(shape.width)
         self.feed_forward = FeedForward(shape)
 
     def forward(self, x: Tensor, attend_self: Attend, attend_memory: Attend | None = None) -> Tensor:
-        x = self._residual(x, self.self_norm, self.self_attention, attend_self)
-        if attend_memory is not None:
-            x = self._residual(x, self.memory_norm, self.memory_attention, attend_memory)
-        return self._residual(x, self.feed_forward_norm, self.feed_forward)
+        if self.recomputes and self.training:
+            return checkpoint(self.sublayers, x, attend_self, attend_memory, use_reentrant=False)
+        return self.sublayers(x, attend_self, attend_memory)
 
-    def _residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[..., Tensor], *extra: Attend) -> Tensor:
+    def sublayers(self, x: Tensor, attend_self: Attend, attend_memory: Attend | None) -> Tensor:
+        x = self.residual(x, self.self_norm, self.self_attention, attend_self)
+        if attend_memory is not None:
+            x = self.residual(x, self.memory_norm, self.memory_attention, attend_memory)
+        return self.residual(x, self.feed_forward_norm, self.feed_forward)
+
+    def residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[..., Tensor], *extra: Attend) -> Tensor:
         if self.post_norm:
-            return norm(self.dropout(sublayer(x, *extra), residual=x))
-        return self.dropout(sublayer(norm(x), *extra), residual=x)
+            return norm(x + self.dropout(sublayer(x, *extra)))
+        return x + self.dropout(sublayer(norm(x), *extra))

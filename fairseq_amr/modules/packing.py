@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -63,8 +62,7 @@ class Packed:
         """Each sequence joined with its partner along the length."""
         starts = np.stack([self.starts, len(self.values) + other.starts], 1).ravel()
         rows = ranges(starts, np.stack([self.lengths, other.lengths], 1).ravel())
-        joined = torch.cat([self.values, other.values])
-        values = move_rows(joined, self._tensor(rows), self._tensor(np.argsort(rows)))
+        values = torch.cat([self.values, other.values]).index_select(0, self._tensor(rows))
         return Packed(values, self.lengths + other.lengths)
 
     def _tensor(self, array: Integers) -> Tensor:
@@ -91,7 +89,7 @@ class HeadLayout:
     def spread(self, values: Tensor, parts: int) -> list[tuple[Tensor, ...]]:
         """For each group, `parts` tensors of [B, H, L, d]. Padding holds finite junk, to be masked."""
         to_blocks, to_tokens, _ = self._move(parts, parts_first=True)
-        rows = move_rows(values.reshape(len(to_tokens), -1), to_blocks, to_tokens)
+        rows = self.take(values.reshape(len(to_tokens), -1), to_blocks, to_tokens)
         shapes = [(len(tokens), self._heads, tokens.shape[1]) for tokens in self._tokens for _ in range(parts)]
         pieces = rows.split([b * h * length for b, h, length in shapes]) if len(shapes) > 1 else [rows]
         blocks = [piece.view(*shape, -1) for piece, shape in zip(pieces, shapes, strict=True)]
@@ -101,8 +99,12 @@ class HeadLayout:
         """From one [B, H, parts * L, d] tensor for each group."""
         to_blocks, to_tokens, padding = self._move(parts, parts_first=False)
         flat = [block.reshape(-1, block.size(-1)) for block in blocks]
-        rows = move_rows(torch.cat(flat) if len(flat) > 1 else flat[0], to_tokens, to_blocks, padding)
+        rows = self.take(torch.cat(flat) if len(flat) > 1 else flat[0], to_tokens, to_blocks, padding)
         return rows.view(-1, parts * self._heads * rows.size(-1))
+
+    def take(self, rows: Tensor, index: Tensor, inverse: Tensor, padding: Tensor | None = None) -> Tensor:
+        """`rows[index]`. `inverse` leads back, for all rows but those in `padding`."""
+        return rows.index_select(0, index)
 
     def _move(self, parts: int, parts_first: bool) -> tuple[Tensor, Tensor, Tensor]:
         key = (parts, parts_first or parts == 1)
@@ -118,26 +120,3 @@ class HeadLayout:
             forth, back, padding = (torch.from_numpy(array).to(self._device) for array in arrays)
             self._moves[key] = forth, back, padding
         return self._moves[key]
-
-
-def move_rows(rows: Tensor, index: Tensor, inverse: Tensor, dropped: Tensor | None = None) -> Tensor:
-    """`rows[index]`. Knowing the inverse makes the backward pass a gather too, not a slow scatter."""
-    return _MoveRows.apply(rows, index, inverse, dropped)
-
-
-class _MoveRows(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, rows: Tensor, index: Tensor, inverse: Tensor, dropped: Tensor | None) -> Tensor:
-        context.inverse, context.dropped = inverse, dropped
-        return _gather(rows, index)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        gradient = _gather(gradient, context.inverse)
-        if context.dropped is not None:
-            gradient.index_fill_(0, context.dropped, 0)
-        return gradient, None, None, None
-
-
-def _gather(rows: Tensor, index: Tensor) -> Tensor:
-    return rows.contiguous().index_select(0, index)

@@ -9,19 +9,21 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.models.config import flag
-from fairseq_amr.modules.linear import suits_onednn
+from fairseq_amr.models.habits import flag
+from fairseq_amr.speed.linear import suits_onednn
+from fairseq_amr.speed.private import for_each
 
 MUON = "muon"
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-# fairseq gives an optimizer no names, so a vocabulary's table is known by being far longer than it is wide.
-_TABLE_SHAPE = 8
+MATRIX = "matrix"
+# Ours and the transformer's, and that of fairseq's other decoders. Like a table, they have a row for each word.
+_OUTPUT_LAYERS = ("output_projection", "fc_out")
 
 
 @dataclass
@@ -53,6 +55,16 @@ class FairseqMuon(FairseqOptimizer):
         }
 
 
+def tag_matrices(model: nn.Module, optimizer: str) -> None:
+    """fairseq gives an optimizer no names, but keeps this tag on the full-precision copies that it makes."""
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
+    for name, module in model.named_modules() if optimizer == MUON else ():
+        if isinstance(module, nn.Linear | nn.RNNBase | nn.RNNCellBase) and not name.endswith(_OUTPUT_LAYERS):
+            for weight in module.parameters(recurse=False):
+                if weight.ndim == 2 and id(weight) not in tables:
+                    vars(weight)["param_group"] = MATRIX
+
+
 class Muon(torch.optim.Optimizer):
     """fairseq drives one optimizer, and torch's Muon takes matrices only, one at a time and always in bf16."""
 
@@ -63,7 +75,7 @@ class Muon(torch.optim.Optimizer):
             others: list[Tensor] = []
             for weight in group["params"]:
                 if weight.grad is not None:
-                    is_matrix = weight.ndim == 2 and len(weight) <= _TABLE_SHAPE * weight.size(1)
+                    is_matrix = getattr(weight, "param_group", None) == MATRIX
                     (matrices[weight.shape] if is_matrix else others).append(weight)
                     if weight.ndim > 1:
                         weight.mul_(1 - group["lr"] * group["weight_decay"])
@@ -73,10 +85,10 @@ class Muon(torch.optim.Optimizer):
 
     def _muon_step(self, weights: list[Any], lr: float) -> None:
         gradients, momenta = [weight.grad for weight in weights], self._kept("momentum", weights)
-        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        updates = orthogonalized(torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)))
+        for_each("lerp_", momenta, gradients, 1 - _MOMENTUM)
+        updates = orthogonalized(torch.stack(for_each("lerp", gradients, momenta, _MOMENTUM)))
         # Scaled to the size of an Adam step (Liu et al. 2025), so that one rate serves both.
-        torch._foreach_add_(weights, updates.unbind(), alpha=-lr * 0.2 * max(weights[0].shape) ** 0.5)
+        for_each("add_", weights, updates.unbind(), alpha=-lr * 0.2 * max(weights[0].shape) ** 0.5)
 
     def _adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         moments = self._kept("exp_avg", weights), self._kept("exp_avg_sq", weights)

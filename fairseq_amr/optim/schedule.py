@@ -8,7 +8,7 @@ from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.models.config import flag
+from fairseq_amr.models.habits import flag
 
 _FALLING_SHARE = 0.7
 

@@ -1,12 +1,15 @@
 """What every parser must do, whatever its library does."""
 
+import gc
 import importlib
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import GraphError
 from fairseq_amr.graphs.records import record_from_text
+from fairseq_amr.text.lines import is_blank
 
 MAX_SENTENCE_CHARACTERS = 10_000
 
@@ -28,7 +31,7 @@ class Parser(ABC):
 
     def records(self, lines: list[str], first_number: int) -> list[tuple[str, str | None]]:
         """For each line its record, ending in a blank line, and the cause if it failed."""
-        sentences = [" ".join(line.split()) for line in lines]
+        sentences = ["" if is_blank(line) else " ".join(line.split()) for line in lines]
         wanted = [sentence for sentence in sentences if 0 < len(sentence) <= MAX_SENTENCE_CHARACTERS]
         outcomes = iter(self._parse_apart_on_error(wanted))
         records: list[tuple[str, str | None]] = []
@@ -53,14 +56,18 @@ class Parser(ABC):
         return "\n".join(line for line in outcome.split("\n") if line.strip() and not line.lstrip().startswith("#"))
 
     def _parse_apart_on_error(self, sentences: list[str]) -> list[Outcome]:
-        """One sentence that crashes the library does not cost its batch."""
+        """One sentence that crashes the library does not cost its batch, and a batch too large is halved."""
         try:
             return self.parse_batch(sentences) if sentences else []
         except Exception as error:
-            if len(sentences) > 1:
-                return [self._parse_apart_on_error([sentence])[0] for sentence in sentences]
-            self._require_working()
-            return [GraphError(f"the parser raised {type(error).__name__}: {error}")]
+            cause = f"the parser raised {type(error).__name__}: {error}"
+        # Out here, since the exception's traceback holds all that the failed batch had allocated.
+        _free_memory()
+        if len(sentences) > 1:
+            half = len(sentences) // 2
+            return self._parse_apart_on_error(sentences[:half]) + self._parse_apart_on_error(sentences[half:])
+        self._require_working()
+        return [GraphError(cause)]
 
     def _require_working(self) -> None:
         """A lost GPU or a broken model must stop the run, and not fail every line that is left."""
@@ -68,6 +75,12 @@ class Parser(ABC):
             self.parse_batch(["A test."])
         except Exception as error:
             raise UserError(f"The parser fails on any sentence, with {type(error).__name__}: {error}") from None
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def import_extra(module: str) -> Any:

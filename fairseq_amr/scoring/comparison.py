@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairseq_amr.parallel import chunked, ordered_map
-from fairseq_amr.scoring.metrics import Metric, MetricSettings, repetition
+from fairseq_amr.scoring.metrics import Metric, MetricSettings, reference_count, repetition
+from fairseq_amr.text.words import word_count
 
 Statistics = NDArray[np.float64]
 
@@ -49,7 +50,7 @@ def compare(
 ) -> Comparison:
     systems = [SystemScores(name, lines) for name, lines in outputs]
     reference_words = list(map(settings.words, references[0]))
-    bins = length_bins([len(line.split()) for line in sources] if sources else list(map(len, reference_words)))
+    bins = length_bins(list(map(word_count, sources)) if sources else list(map(len, reference_words)))
     metrics = {name: settings.metric(name) for name in metric_names}
     statistics = sentence_statistics(
         [system.outputs for system in systems], references, metric_names, settings, workers
@@ -67,7 +68,7 @@ def compare(
                 system.p_values[name] = p_value(resampled[number] - resampled[0])
     for system in systems:
         system.repetition = repetition(list(map(settings.words, system.outputs)))
-    signatures = {name: metric.signature(len(references)) for name, metric in metrics.items()}
+    signatures = {name: metric.signature(reference_count(references)) for name, metric in metrics.items()}
     sizes = {label: len(rows) for label, rows in bins.items()}
     return Comparison(systems, references, sources, signatures, resamples, sizes, repetition(reference_words))
 
@@ -84,10 +85,10 @@ def sentence_statistics(
 
 
 def _chunk_statistics(
-    names: list[str], settings: MetricSettings, reference_count: int, rows: list[tuple[str, ...]]
+    names: list[str], settings: MetricSettings, files: int, rows: list[tuple[str, ...]]
 ) -> dict[str, Statistics]:
     columns = list(zip(*rows, strict=True))
-    references, outputs = columns[:reference_count], columns[reference_count:]
+    references, outputs = columns[:files], columns[files:]
     metrics = {name: settings.metric(name) for name in names}
     return {
         name: np.array([metric.statistics(lines, references) for lines in outputs], dtype=np.float64)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.text.lines import carriage_return_hint, composed, read_lines, require_file
+from fairseq_amr.text.lines import carriage_return_hint, composed, is_blank, read_lines, require_file
 
 _GENERATED = re.compile(r"([HD])-(\d+)\t\S+(?:\t(.*))?", re.DOTALL)
 
@@ -48,7 +48,7 @@ def words_in_another_form(outputs: list[str], references: list[str]) -> int:
 def require_same_length(files: list[tuple[Path, list[str]]]) -> None:
     """Blank lines after the end of the shortest file are a habit of editors, and are removed."""
     shortest = min(len(lines) for _, lines in files)
-    if not any(line.strip() for _, lines in files for line in lines[shortest:]):
+    if all(is_blank(line) for _, lines in files for line in lines[shortest:]):
         for _, lines in files:
             del lines[shortest:]
     first, expected = files[0]

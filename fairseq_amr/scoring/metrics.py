@@ -10,14 +10,10 @@ from typing import Any, Protocol
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 from fairseq_amr.errors import UserError
+from fairseq_amr.scoring.languages import STEMMERS, short_code, tokenizer_for
+from fairseq_amr.text.lines import is_blank
 
 TITLES = {"bleu": "BLEU", "ter": "TER", "chrf": "chrF", "meteor": "METEOR"}
-
-_STEMMERS = {
-    "ar": "arabic", "da": "danish", "de": "german", "en": "english", "es": "spanish", "fi": "finnish",
-    "fr": "french", "hu": "hungarian", "it": "italian", "nl": "dutch", "no": "norwegian", "pt": "portuguese",
-    "ro": "romanian", "ru": "russian", "sv": "swedish",
-}  # fmt: skip
 
 
 class Metric(Protocol):
@@ -31,17 +27,26 @@ class Metric(Protocol):
 
 @dataclass(frozen=True)
 class MetricSettings:
-    """`language` is the target's code. It picks METEOR's stemmer and, unless one is named, BLEU's tokenizer."""
+    """`tokenizer` is sacreBLEU's name for one. `language` is a short code, which picks METEOR's stemmer."""
 
-    tokenize: str | None = None
+    tokenizer: str = "13a"
     lowercase: bool = False
     language: str | None = None
+    # What suits the text, whichever tokenizer BLEU was told to use.
+    natural_tokenizer: str = "13a"
+
+    @classmethod
+    def suiting(
+        cls, references: Sequence[str], code: str | None, tokenizer: str | None = None, lowercase: bool = False
+    ) -> "MetricSettings":
+        natural = tokenizer_for(code, references)
+        return cls(tokenizer or natural, lowercase, short_code(code), natural)
 
     @cached_property
     def _bleu(self) -> BLEU:
         logging.getLogger("sacrebleu").setLevel(logging.ERROR)
         try:
-            return BLEU(self.lowercase, force=True, tokenize=self.tokenize, trg_lang=self.language or "")
+            return BLEU(self.lowercase, force=True, tokenize=self.tokenizer)
         except (KeyError, RuntimeError, ImportError) as error:
             raise UserError(f"sacreBLEU cannot use that tokenizer; name another with --tokenize. {error}") from None
 
@@ -54,9 +59,16 @@ class MetricSettings:
         if name == "chrf":
             return SacreMetric(CHRF(lowercase=self.lowercase))
         if name == "ter":
-            unspaced = self.language in ("zh", "ja")
-            return SacreMetric(TER(normalized=unspaced, asian_support=unspaced))
+            return self._ter()
         return Meteor(self)
+
+    def _ter(self) -> Metric:
+        """sacreBLEU's TER can split Chinese and Japanese. Other unspaced text is split for it."""
+        if self.natural_tokenizer == "13a" or self.tokenizer == "none":
+            return SacreMetric(TER())
+        if self.natural_tokenizer == "zh":
+            return SacreMetric(TER(normalized=True, asian_support=True))
+        return SacreMetric(TER(), self)
 
 
 @dataclass(frozen=True)
@@ -64,16 +76,22 @@ class SacreMetric:
     """Uses the two methods that sacreBLEU's own significance tests are built on."""
 
     library: Any
+    splitter: MetricSettings | None = None
 
     def statistics(self, outputs: Sequence[str], references: Sequence[Sequence[str]]) -> list[list[float]]:
-        return self.library._extract_corpus_statistics(outputs, references)
+        def split(line: str) -> str:
+            return " ".join(self.splitter.words(line)) if self.splitter else line
+
+        # None is sacreBLEU's mark for a missing reference.
+        given = [[*map(split, present(own)), *[None] * len(own)][: len(own)] for own in zip(*references, strict=True)]
+        return self.library._extract_corpus_statistics(list(map(split, outputs)), list(zip(*given, strict=True)))
 
     def score(self, totals: list[float]) -> float:
         return self.library._compute_score_from_stats(totals).score
 
     def signature(self, references: int) -> str:
         self.library.num_refs = references
-        return str(self.library.get_signature())
+        return str(self.library.get_signature()) + (f"|split:{self.splitter.tokenizer}" if self.splitter else "")
 
 
 @dataclass(frozen=True)
@@ -87,7 +105,7 @@ class Meteor:
 
         words, stages = self.settings.words, _MeteorStages(self.settings.language)
         return [
-            [meteor_score(list(map(words, wanted)), words(output), stemmer=stages, wordnet=stages), 1]
+            [meteor_score(list(map(words, present(wanted))), words(output), stemmer=stages, wordnet=stages), 1]
             for output, *wanted in zip(outputs, *references, strict=True)
         ]
 
@@ -97,19 +115,31 @@ class Meteor:
     def signature(self, references: int) -> str:
         from importlib.metadata import version
 
-        stemmer = _STEMMERS.get(self.settings.language or "")
+        stemmer = STEMMERS.get(self.settings.language or "")
         stages = f"exact+stem({stemmer})" if stemmer else "exact"
-        return f"nrefs:{references}|case:lc|stages:{stages}|mean of sentences|nltk:{version('nltk')}"
+        count, tokenizer = references if references > 0 else "var", self.settings.tokenizer
+        return f"nrefs:{count}|case:lc|tok:{tokenizer}|stages:{stages}|mean of sentences|nltk:{version('nltk')}"
 
 
 class _MeteorStages:
     def __init__(self, language: str | None) -> None:
         from nltk.stem.snowball import SnowballStemmer
 
-        self.stem = cache(SnowballStemmer(_STEMMERS[language]).stem) if language in _STEMMERS else str
+        self.stem = cache(SnowballStemmer(STEMMERS[language]).stem) if language in STEMMERS else str
 
     def synsets(self, word: str) -> list[object]:
         return []
+
+
+def present(references: Sequence[str]) -> Sequence[str]:
+    """A sentence's references. A blank line among several stands for none, and not for an empty translation."""
+    return [line for line in references if not is_blank(line)] or references[:1]
+
+
+def reference_count(references: Sequence[Sequence[str]]) -> int:
+    """For signatures: -1 if it varies."""
+    counts = {len(present(own)) for own in zip(*references, strict=True)}
+    return counts.pop() if len(counts) == 1 else -1
 
 
 def repetition(sentences: list[list[str]]) -> float:

@@ -3,6 +3,7 @@
 import html
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,12 @@ def build_report(
         parts += [f'<div class="plots">{plots}</div>', tables.length_table(comparison).render("html")]
     parts.append(f"<small>{tables.render_signatures(comparison, 'html')}</small>")
     return "\n".join([*parts, *_examples(comparison, graph_of), "</html>\n"])
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(len(_HEAD))
+    return start.startswith(b"<!doctype html>") and b"<title>Translation report</title>" in start
 
 
 def line_plot(series: list[Series], x_label: str, y_label: str, marker: str = "") -> str:

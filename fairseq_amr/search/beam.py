@@ -1,4 +1,4 @@
-"""Beam search that finds what fairseq's finds, with its bookkeeping in numpy."""
+"""Beam search, with its bookkeeping in numpy."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fairseq_amr.models.base import PackedModel, Stepper
 from fairseq_amr.search.rules import Rule
+from fairseq_amr.search.stopping import may_still_win
 
 Hypothesis = dict[str, Any]
 # A hypothesis's tokens and running scores before its end, and its score with the end.
@@ -31,18 +32,18 @@ class BeamSearch:
     temperature: float
 
     def run(
-        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], max_length: int
+        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], limits: NDArray[Any]
     ) -> list[list[Hypothesis]]:
-        """Each sentence's hypotheses, best first. `rules` must end every sentence by `max_length`."""
+        """Each sentence's hypotheses, best first. `rules` must end every sentence by its limit."""
         # Outside inference mode, since fairseq changes the results in place.
         found = [
-            [self._hypothesis(*ended) for ended in each] for each in self._search(models, net_input, rules, max_length)
+            [self._hypothesis(*ended) for ended in each] for each in self._search(models, net_input, rules, limits)
         ]
-        return [sorted(each, key=lambda hypothesis: -float(hypothesis["score"])) for each in found]
+        return [sorted(each, key=lambda hypothesis: -float(hypothesis["score"]))[: self.beams] for each in found]
 
     @torch.inference_mode()
     def _search(
-        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], max_length: int
+        self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], limits: NDArray[Any]
     ) -> list[list[Ended]]:
         source = net_input["src_tokens"]
         beams, device = self.beams, source.device
@@ -52,12 +53,12 @@ class BeamSearch:
         followers: list[Stepper | Rule] = [*steppers, *rules]
         finished: list[list[Ended]] = [[] for _ in source]
         sentences = np.arange(len(source))
-        room = np.full(len(source), beams)
+        room, best = np.full(len(source), beams), np.full(len(source), -np.inf)
         tokens = np.full((len(source) * beams, 1), self.eos)
         totals = np.zeros((len(tokens), 1), np.float32)
         totals.reshape(-1, beams)[:, 1:] = -np.inf  # the beams are all alike until the first word
 
-        for step in range(max_length + 1):
+        for step in range(limits.max() + 1):
             newest = torch.from_numpy(tokens[:, -1]).to(device)
             logits = [m.decoder.output_projection(s.step(newest)) for m, s in zip(models, steppers, strict=True)]
             log_probs = self._log_probs(logits, step)
@@ -67,17 +68,18 @@ class BeamSearch:
 
             ends = (words == self.eos) & (scores > -np.inf)
             for slot, rank in zip(*ends[:, :beams].nonzero(), strict=True):
-                if room[slot]:
-                    room[slot] -= 1
-                    row = parents[slot, rank]
-                    finished[sentences[slot]].append((tokens[row].copy(), totals[row].copy(), scores[slot, rank]))
+                row, total = parents[slot, rank], scores[slot, rank]
+                finished[sentences[slot]].append((tokens[row].copy(), totals[row].copy(), total))
+                room[slot] -= 1
+                best[slot] = max(best[slot], total / (step + 1) ** self.length_penalty)
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
-            alive = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0] > -np.inf
-            kept = np.flatnonzero(alive & (room > 0))
+            leaders = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0]
+            hopeful = may_still_win(leaders, step + 1, best, limits, self.length_penalty) & (beams > 1)
+            kept = np.flatnonzero((leaders > -np.inf) & ((room > 0) | hopeful))
             if not len(kept):
                 break
 
-            sentences, room = sentences[kept], room[kept]
+            sentences, room, best, limits = sentences[kept], room[kept], best[kept], limits[kept]
             chosen = kept[:, None], going_on[kept]
             rows = parents[chosen].ravel()
             tokens = np.concatenate([tokens[rows], words[chosen].reshape(-1, 1)], 1)

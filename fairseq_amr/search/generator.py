@@ -1,6 +1,7 @@
 """fairseq's generator interface: our beam search where it applies, and fairseq's own for other options."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from fairseq import search
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator, SequenceGeneratorWithAlignment
 from torch import Tensor
 
+from fairseq_amr.compat.hook import replaced
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
-from fairseq_amr.modules.attention import group_by_size
+from fairseq_amr.modules.planning import group_by_size
 from fairseq_amr.search.beam import BeamSearch, Hypothesis
+from fairseq_amr.search.patient import PatientSearch
 from fairseq_amr.search.rules import LengthLimit, Rule
 from fairseq_amr.search.tree_constraint import SHORTEST_TREE, TreeConstraint, tree_tables
 
@@ -23,6 +26,21 @@ DEFAULT_MAX_LEN_B = 200
 
 # A batch is decoded in parts when that saves this many padded graph nodes in the decoder's memory.
 _PART_COST = 10_000
+
+
+def length_limit(scale: float | None, offset: int | None) -> tuple[float, int]:
+    """With neither given, the limit is twice the source plus fairseq's fixed 200."""
+    if scale is None:
+        scale = DEFAULT_MAX_LEN_A if offset is None else 0.0
+    return scale, DEFAULT_MAX_LEN_B if offset is None else offset
+
+
+def generator_for(models: list[Any], args: Any) -> Any:
+    """For a task that has no choice of its own. None leaves it fairseq's."""
+    if not any(isinstance(model, PackedModel) for model in models):
+        return None
+    alignment = getattr(args, "print_alignment", None)
+    return partial(AligningGenerator, print_alignment=alignment) if alignment else Generator
 
 
 class Generator(SequenceGenerator):
@@ -41,6 +59,7 @@ class Generator(SequenceGenerator):
     ) -> None:
         super().__init__(models, tgt_dict, **options)
         self._sources = list(self.model.models)
+        self._patient: PatientSearch | None = None
         # fairseq-generate --fp16 has cast the weights already. Validation decodes as a checkpoint would.
         halved = self._sources[0]._is_generation_fast and next(self.model.parameters()).dtype == torch.float16
         self._precision = precision or ("fp16" if halved else "fp32")
@@ -91,13 +110,27 @@ class Generator(SequenceGenerator):
         rules: list[Rule] = [LengthLimit(limits, self.eos)]
         if self._tree_symbols:
             rules.append(TreeConstraint(tree_tables(self._tree_symbols, limits.device), limits))
+        penalty = self.len_penalty if self.normalize_scores else 0.0
         if self._is_plain_beam_search() and all(extra is None for extra in extras):
-            penalty = self.len_penalty if self.normalize_scores else 0.0
             symbols = self.pad, self.eos, self.unk
             beam = BeamSearch(self.beam_size, *symbols, self.min_len, penalty, self.unk_penalty, self.temperature)
-            return beam.run(models, sample["net_input"], rules, int(limits.max()))
+            return beam.run(models, sample["net_input"], rules, limits.cpu().numpy())
         self.model = _RuledEnsemble(models, rules)
-        return super()._generate(sample, *extras)
+        if self.beam_size == 1 or isinstance(self.search, search.Sampling):
+            return super()._generate(sample, *extras)
+        self._patient = PatientSearch(self.search.step, self.beam_size, self.eos, limits.cpu().numpy(), penalty)
+        with replaced(self.search, "step", self._patient.step):
+            return super()._generate(sample, *extras)
+
+    def finalize_hypos(
+        self, step: int, rows: Tensor, totals: Tensor, tokens: Tensor, scores: Tensor, *rest: Any
+    ) -> Any:
+        if self._patient is None:
+            return super().finalize_hypos(step, rows, totals, tokens, scores, *rest)
+        finalized, finished, *others = rest
+        ended: list[list[Hypothesis]] = [[] for _ in finalized]
+        super().finalize_hypos(step, rows, totals, tokens, scores, ended, list(finished), *others)
+        return self._patient.keep(ended, finalized, finished)
 
     def _is_plain_beam_search(self) -> bool:
         return (
@@ -108,7 +141,7 @@ class Generator(SequenceGenerator):
         )
 
     def _decoding_copy(self, model: Any) -> Any:
-        return model.decoding_copy(self._precision) if isinstance(model, PackedModel) else model
+        return model.decoding_copies.of(model, self._precision) if isinstance(model, PackedModel) else model
 
     def _mark_cuts(self, found: list[list[Hypothesis]], limits: list[int], ids: Tensor | None) -> None:
         for hypotheses, limit in zip(found, limits, strict=True):

@@ -22,16 +22,18 @@ from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.checkpoint import STATE_KEY
 from fairseq_amr.models.warm_start import TextModel
-from fairseq_amr.search.generator import AligningGenerator, Generator
-from fairseq_amr.tasks.arguments import TASK, fill_length_limit
+from fairseq_amr.search.generator import AligningGenerator, Generator, length_limit
+from fairseq_amr.speed.adam import fuse_adam
+from fairseq_amr.speed.allocator import keep_freed_memory
 from fairseq_amr.tasks.config import AmrTranslationConfig
 from fairseq_amr.tasks.identity import check_identity, identity_of
 from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
 from fairseq_amr.tasks.text import FolderSubwords, FolderTokenizer, WithReferences, pieces_of
-from fairseq_amr.tasks.tuning import fuse_adam, keep_freed_memory
 from fairseq_amr.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
+
+TASK = "amr_translation"
 
 
 @register_task(TASK, dataclass=AmrTranslationConfig)
@@ -42,7 +44,11 @@ class AmrTranslationTask(TranslationTask):
         super().__init__(cfg, src_dict, tgt_dict)
         if not 0 <= cfg.drop_graph_prob <= 1:
             raise UserError("--drop-graph-prob must be between 0 and 1.")
-        keep_freed_memory()
+        self.accelerates = not cfg.no_acceleration
+        if self.accelerates:
+            keep_freed_memory()
+        elif str(cfg.precision) == "int8":
+            raise UserError("--precision int8 is part of the acceleration. Leave out --no-acceleration.")
         roots = utils.split_paths(cfg.data)
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
         self._models_use_graphs: list[bool] = []
@@ -57,6 +63,8 @@ class AmrTranslationTask(TranslationTask):
         for language in (folder.source, folder.target):
             if not folder.dictionary(language).exists():
                 raise UserError(f"{folder.dictionary(language)} does not exist. Check -s and -t.")
+        for root in utils.split_paths(cfg.data):
+            DataFolder.open(Path(root), folder.source, folder.target).check_dictionaries()
         # fairseq's default of -1 makes `train` and `train1` together come out with a negative length.
         cfg.upsample_primary = max(cfg.upsample_primary, 1)
         return super().setup_task(cfg, **kwargs)
@@ -148,14 +156,15 @@ class AmrTranslationTask(TranslationTask):
         return super().train_step(sample, *args, **kwargs)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        fuse_adam(optimizer)
+        if self.accelerates:
+            fuse_adam(optimizer)
         optimizer.step()
 
     def build_generator(
         self, models: list[Any], args: Any, seq_gen_cls: Any = None, extra_gen_cls_kwargs: Any = None, **kwargs: Any
     ) -> Any:
         if isinstance(args, argparse.Namespace):
-            fill_length_limit(args)
+            args.max_len_a, args.max_len_b = length_limit(vars(args).get("max_len_a"), vars(args).get("max_len_b"))
         options = dict(extra_gen_cls_kwargs or {})
         if seq_gen_cls is None:
             seq_gen_cls, options["precision"] = Generator, self.cfg.precision and str(self.cfg.precision)
@@ -175,14 +184,26 @@ class AmrTranslationTask(TranslationTask):
         return super().build_bpe(args)
 
     def _inference_with_bleu(self, generator: Any, sample: dict[str, Any], model: Any) -> Any:
-        if "references" not in sample:
-            return super()._inference_with_bleu(generator, sample, model)
-        codec, found = self.folders[0].codec, self.inference_step(generator, [model], sample)
-        outputs = [codec.decode(pieces_of(hypotheses[0]["tokens"], self.tgt_dict)) for hypotheses in found]
+        found = [hypotheses[0]["tokens"] for hypotheses in self.inference_step(generator, [model], sample)]
+        if "references" in sample:
+            outputs = [self.folders[0].codec.decode(pieces_of(tokens, self.tgt_dict)) for tokens in found]
+            references = sample["references"]
+        else:
+            outputs = [self._spelt(tokens, "UNKNOWNTOKENINHYP") for tokens in found]
+            targets = (utils.strip_pad(tokens, self.tgt_dict.pad()) for tokens in sample["target"])
+            references = [self._spelt(tokens, "UNKNOWNTOKENINREF") for tokens in targets]
         if self.cfg.eval_bleu_print_samples:
-            logger.info("example hypothesis: %s\nexample reference: %s", outputs[0], sample["references"][0])
-        tokenizer = "none" if self.cfg.eval_tokenized_bleu else "zh" if codec.target == "zh" else "13a"
-        return sacrebleu.corpus_bleu(outputs, [sample["references"]], tokenize=tokenizer, force=True)
+            logger.info("example hypothesis: %s\nexample reference: %s", outputs[0], references[0])
+        return sacrebleu.corpus_bleu(outputs, [references], tokenize=self._bleu_tokenizer, force=True)
+
+    def _spelt(self, tokens: Any, unknown: str) -> str:
+        """As fairseq's own validation reads a folder that records no tokenization."""
+        text = self.tgt_dict.string(tokens.int().cpu(), self.cfg.eval_bleu_remove_bpe, unk_string=unknown)
+        return self.tokenizer.decode(text) if self.tokenizer else text
+
+    @cached_property
+    def _bleu_tokenizer(self) -> str:
+        return self.folders[0].metric_settings("none" if self.cfg.eval_tokenized_bleu else None).tokenizer
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
         if self.uses_graphs:

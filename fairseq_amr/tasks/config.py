@@ -8,17 +8,17 @@ from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
 
 from fairseq_amr.data.dataset import GRAPH_CONTROLS
-from fairseq_amr.models.config import flag
-from fairseq_amr.modules.frozen import DTYPES
+from fairseq_amr.models.habits import flag
+from fairseq_amr.speed.frozen import DTYPES
 
 Precision: Any = ChoiceEnum(list(DTYPES))
 GraphControl: Any = ChoiceEnum(GRAPH_CONTROLS)
 
 
-# fairseq reads `Optional[...]` from these annotations, and not `... | None`.
 @dataclass
 class AmrTranslationConfig(TranslationConfig):
     precision: Optional[Precision] = flag(None, "arithmetic for decoding (default: fp32)")  # noqa: UP045
+    no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
     graph_control: Optional[GraphControl] = flag(  # noqa: UP045
         None, "give sentences other sentences' graphs, or none (default: as the checkpoint was trained)"

@@ -1,12 +1,15 @@
-"""What a checkpoint remembers of its data, so that it is never used with other dictionaries."""
+"""What a checkpoint remembers of its data, so that it is never used with other dictionaries or as another model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.manifest import FORMAT_VERSION, check_version
 from fairseq_amr.data.vocabulary import fingerprint, read_dictionary
 from fairseq_amr.errors import UserError
+from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.models.settings import first_difference, flat_model_config
 
 
 def identity_of(folder: DataFolder, with_graphs: bool) -> dict[str, Any]:
@@ -43,3 +46,9 @@ def check_identity(saved: Mapping[str, Any], folder: DataFolder) -> None:
             f"The checkpoint was trained with another graph dictionary than {folder.symbols_path}. "
             "Run `fairseq-amr binarize` again with --graph-dict set to the folder it was trained on."
         )
+
+
+def check_resumed(trainer: Any, path: str, state: dict[str, Any]) -> None:
+    saved = Checkpoint(Path(path), state).model_config
+    if difference := first_difference(saved, flat_model_config(trainer.cfg.model)):
+        raise UserError(f"{path} is another model than the flags describe: {difference}.")

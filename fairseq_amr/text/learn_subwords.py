@@ -10,6 +10,8 @@ from fairseq_amr.text.subwords import SENTENCEPIECE, SPACE_MARK, Subwords
 
 _RESERVED = 3 + 256  # SentencePiece's special symbols, and one piece for each byte
 _MAX_WORD = 200
+# Unprintable, but part of ordinary spelling in Persian, Khmer and the scripts of India.
+_JOINERS = "\u200b\u200c\u200d"
 
 
 def learn_subwords(lines: list[str], vocab_size: int) -> Subwords:
@@ -44,7 +46,7 @@ def _spellable_words(words: Counter[str], vocab_size: int) -> Counter[str]:
     for word, count in words.items():
         for character in word:
             characters[character] += count
-    printable = [each for each, _ in characters.most_common() if each.isprintable() and each != SPACE_MARK]
+    printable = [each for each, _ in characters.most_common() if _deserves_a_piece(each)]
     left_out = {ord(each): " " for each in characters.keys() - printable[: vocab_size * 3 // 4]}
     spellable: Counter[str] = Counter()
     for word, count in words.items():
@@ -52,3 +54,7 @@ def _spellable_words(words: Counter[str], vocab_size: int) -> Counter[str]:
             for start in range(0, len(part), _MAX_WORD):
                 spellable[part[start : start + _MAX_WORD]] += count
     return spellable
+
+
+def _deserves_a_piece(character: str) -> bool:
+    return (character.isprintable() and character != SPACE_MARK) or character in _JOINERS

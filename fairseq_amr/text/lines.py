@@ -11,7 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import regex
+
 from fairseq_amr.errors import UserError
+
+_VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]")
 
 
 def find_file(path: Path) -> Path | None:
@@ -70,6 +74,11 @@ def read_lines(path: Path | None) -> Iterator[str]:
         if not line.isascii() and not is_utf8(line):
             raise UserError(f"{path or 'Standard input'}, line {number}: this is not UTF-8. Save the file as UTF-8.")
         yield line.rstrip("\r\n")
+
+
+def is_blank(line: str) -> bool:
+    """A line of invisible characters looks empty to whoever made the file."""
+    return not _VISIBLE.search(line)
 
 
 def composed(text: str) -> str:

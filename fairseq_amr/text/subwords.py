@@ -14,8 +14,11 @@ SENTENCEPIECE = "sentencepiece"
 SUBWORD_NMT = "subword_nmt"
 
 SPACE_MARK = "▁"
-# SentencePiece reads its own space mark as a space, so text that holds one carries this noncharacter.
-_LITERAL_SPACE_MARK = "\ufdd0"
+# SentencePiece reads its own space mark as a space, so text that holds one carries a noncharacter.
+# Text that holds that noncharacter is escaped in turn.
+_STAND_INS = {SPACE_MARK: "\ufdd0", "\ufdd0": "\ufdd1\ufdd2", "\ufdd1": "\ufdd1\ufdd1"}
+_ORIGINALS = {stand_in: original for original, stand_in in _STAND_INS.items()}
+_NEEDS_STAND_IN, _STAND_IN = re.compile("|".join(_STAND_INS)), re.compile("|".join(_ORIGINALS))
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 
 
@@ -25,7 +28,7 @@ def decode_byte_pieces(text: str) -> str:
 
 
 def _protected(text: str) -> str:
-    return text.replace(SPACE_MARK, _LITERAL_SPACE_MARK)
+    return text if text.isascii() else _NEEDS_STAND_IN.sub(lambda found: _STAND_INS[found[0]], text)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Subwords:
 
     def join(self, pieces: list[str]) -> str:
         if self.kind == SENTENCEPIECE:
-            return self._library.decode_pieces(pieces).replace(_LITERAL_SPACE_MARK, SPACE_MARK)
+            return _STAND_IN.sub(lambda found: _ORIGINALS[found[0]], self._library.decode_pieces(pieces))
         return (" ".join(pieces) + " ").replace(f"{self.separator} ", "").rstrip()
 
 

@@ -1,0 +1,1 @@
+"""Making a data folder: reading, cleaning, parsing, checking and binarizing."""

@@ -1,0 +1,1 @@
+"""Model folders: exporting them, and translating with them."""

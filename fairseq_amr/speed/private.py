@@ -1,0 +1,63 @@
+"""The one place that reaches into torch's private names. What this torch lacks is None, and a plain path runs."""
+
+import platform
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_IS_X86 = platform.machine() in ("x86_64", "AMD64")
+_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _find(path: str) -> Any:
+    try:
+        return reduce(getattr, path.split("."), torch)
+    except (AttributeError, RuntimeError):
+        return None
+
+
+def _onednn(*paths: str) -> list[Any]:
+    """All of these or none, since they work together."""
+    found = [_find(path) if _IS_X86 and torch.backends.mkldnn.is_available() else None for path in paths]
+    return found if all(each is not None for each in found) else [None] * len(paths)
+
+
+onednn_linear, onednn_pack = _onednn("ops.mkldnn._linear_pointwise.default", "ops.mkldnn._reorder_linear_weight")
+onednn_int8_linear, onednn_int8_pack = _onednn("ops.onednn.qlinear_pointwise.default", "ops.onednn.qlinear_prepack")
+# oneDNN also offers bf16 on older processors, by emulating it.
+HAS_BF16 = all(
+    check is not None and check()
+    for check in _onednn("ops.mkldnn._is_mkldnn_bf16_supported", "cpu._is_avx512_bf16_supported")
+)
+fused_adamw = _find("_fused_adamw_")
+_threshold_backward = _find("ops.aten.threshold_backward")
+
+
+def relu_gradient(gradient: Tensor, rectified: Tensor) -> Tensor:
+    return gradient * (rectified > 0) if _threshold_backward is None else _threshold_backward(gradient, rectified, 0)
+
+
+def for_each(method: str, tensors: Sequence[Tensor], others: Sequence[Tensor], *args: Any, **options: Any) -> Any:
+    """A method of each tensor, given its partner, in one kernel launch."""
+    if (fused := _find(f"_foreach_{method}")) is not None:
+        return fused(tensors, others, *args, **options)
+    return [getattr(one, method)(other, *args, **options) for one, other in zip(tensors, others, strict=True)]
+
+
+def hooks_of(module: nn.Module) -> list[Callable[..., Any]]:
+    own = vars(module)
+    return [hook for table in _HOOK_TABLES if own.get(table) for hook in own[table].values()]
+
+
+def runs_as_its_class(module: nn.Module) -> bool:
+    """False with a hook or a `forward` of its own, and also where this torch keeps its hooks elsewhere."""
+    own = vars(module)
+    return "forward" not in own and not any(own.get(table, True) for table in _HOOK_TABLES)
+
+
+def version_of(weight: Tensor) -> object:
+    """Changes when the weight is written to."""
+    return weight._version if hasattr(weight, "_version") else float(weight.detach().sum())
