@@ -1,6 +1,7 @@
 """CTranslate2 on a plain Transformer with random weights."""
 
-import time
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import ctranslate2
 import numpy as np
 import torch
 from arithmetic import Work
+from harness import timed
 
 
 def build_model(work: Work, symbols: list[str], folder: Path) -> None:
@@ -46,22 +48,17 @@ def build_model(work: Work, symbols: list[str], folder: Path) -> None:
     spec.save(str(folder))
 
 
-def fastest(folder: Path, sentences: list[list[str]], batch: int, length: int) -> tuple[float, str]:
-    """Sentences a second under the setting that wins a short trial, and that setting."""
-    device, threads = "cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads()
-
-    def rate(translator: Any, sample: list[list[str]], steps: int) -> float:
-        start = time.perf_counter()
-        translator.translate_batch(
-            sample, max_batch_size=batch, beam_size=5, min_decoding_length=steps, max_decoding_length=steps
-        )
-        return len(sample) / (time.perf_counter() - start)
-
-    def load(kind: str) -> Any:
-        translator = ctranslate2.Translator(str(folder), device, compute_type=kind, intra_threads=threads)
-        rate(translator, sentences[:1], 2)
-        return translator
-
-    kinds = sorted(ctranslate2.get_supported_compute_types(device) - {"int8"})  # an alias of int8_float32
-    best = max(kinds, key=lambda kind: rate(load(kind), sentences[:batch], 8))
-    return rate(load(best), sentences, length), best
+def fastest(folder: Path, sentences: list[list[str]], one_by_one: bool, **options: int) -> tuple[float, str]:
+    """Sentences a second at beam 5 under the setting that wins a trial, and that setting."""
+    job = {
+        "folder": str(folder),
+        "sentences": sentences,
+        "one_by_one": one_by_one,
+        "cores": torch.get_num_threads(),
+        "device": "cuda" if torch.cuda.is_available() else "cpu",
+        "options": {"beam_size": 5, **options},
+    }
+    (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
+    run = timed(sys.executable, Path(__file__).with_name("ctranslate2_sweep.py"), folder / "job.json")
+    rate, setting = json.loads(run.text.strip().splitlines()[-1])
+    return rate, setting

@@ -132,7 +132,8 @@ class Benchmark:
             for precision in {"fp32", best(self.results, f"batch {batch}").precision}:
                 self.decode("text", precision, batch)
             if peer:
-                rate, setting = peer.fastest(self.scratch / "peer", sentences, batch, self.args.length)
+                steps = dict.fromkeys(["min_decoding_length", "max_decoding_length"], self.args.length)
+                rate, setting = peer.fastest(self.scratch / "peer", sentences, batch == 1, **steps)
                 self.record(f"batch {batch}", "ctranslate2", setting, rate)
         return self.results
 
@@ -180,7 +181,7 @@ def main() -> None:
             corpus.generate(scratch, 72_000 // args.words, args.words, args.nodes)
             args.data = scratch / "bin"
             timed(
-                *["fairseq-amr", "prepare", "-s", "en", "-t", "de", "--no-moses", "--max-length", 1000],
+                *["fairseq-amr", "prepare", "-s", "en", "-t", "de", "--max-length", 1000],
                 *["--trainpref", scratch / "train", "--validpref", scratch / "dev", "--testpref", scratch / "test"],
                 *["--destdir", args.data],
             )

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from toy_models import VOCABULARY
+from toy_models import VOCABULARY, anchors_of
 
 
 def affine(x, layer, part=0, parts=1):
@@ -40,7 +40,7 @@ def heads_attend(queries, keys, values, neighbours, heads, cost=no_pull):
         near, joined = sorted(neighbours(i)), []
         for head in range(heads):
             part = slice(head * size, (head + 1) * size)
-            costs = torch.tensor([cost(head, i, j) for j in near])
+            costs = torch.stack([torch.as_tensor(cost(head, i, j), dtype=queries.dtype) for j in near])
             alpha = torch.softmax(keys[near, part] @ queries[i, part] / math.sqrt(size) - costs, 0)
             joined.append(alpha @ values[near, part])
         rows.append(torch.cat(joined))
@@ -75,10 +75,43 @@ def encode_text(encoder, source, heads):
     return norm(x, encoder.text.norm)
 
 
-def encode_graph(encoder, graph, heads):
+def embed_nodes(encoder, graph):
     table = torch.cat([encoder.embed_tokens.weight, encoder.embed_nodes.table.weight])
     pieces = [VOCABULARY.encode_label(label)[:-1] for label in graph.labels]
-    states = [positioned([table[own].sum(0) / math.sqrt(len(own)) for own in pieces])]
+    return [table[own].sum(0) / math.sqrt(len(own)) for own in pieces]
+
+
+def encode_anchored_text(encoder, example, heads):
+    """Not in the paper: the anchored integration."""
+    anchored, graph, nodes = encoder.anchored, example.graph, embed_nodes(encoder, example.graph)
+    anchors = [(node - 1, tag) for node, tag in anchors_of(example).tolist()]
+
+    def lineage(node):
+        return [node, *(lineage(next(parent for parent, child in graph.edges if child == node - 1)) if node else [])]
+
+    def path(i, j):
+        if min(anchors[i][0], anchors[j][0]) < 0:
+            return 16
+        ours, theirs = lineage(anchors[i][0]), lineage(anchors[j][0])
+        common = next(node for node in ours if node in theirs)
+        return 4 * min(ours.index(common), 3) + min(theirs.index(common), 3)
+
+    def added(node, tag):
+        if node < 0:
+            return 0
+        role = nodes[node - 1] if node else anchored.root
+        return anchored.label_gain * nodes[node] + anchored.role_gain * role + anchored.tags.weight[tag]
+
+    table, near = encoder.embed_tokens.weight, pull(encoder.text, (0, -1, 1, 0))
+    x = positioned([table[token] + added(*anchor) for token, anchor in zip(example.source, anchors, strict=True)])
+    for layer, scores in zip(encoder.text.layers, anchored.path_scores.view(-1, heads, 17), strict=True):
+        cost = lambda head, i, j, scores=scores: near(head, i, j) - scores[head, path(i, j)]  # noqa: E731
+        x = layer_output(x, layer, [lambda _: range(len(anchors))], heads, cost=cost)
+    return norm(x, encoder.text.norm)
+
+
+def encode_graph(encoder, graph, heads):
+    states = [positioned(embed_nodes(encoder, graph))]
 
     def default(i):
         return {i} | {child for parent, child in graph.edges if parent == i}
@@ -86,7 +119,7 @@ def encode_graph(encoder, graph, heads):
     def reverse(i):
         return {i} | {parent for parent, child in graph.edges if child == i}
 
-    subgraphs = [lambda _: range(len(pieces)), lambda i: default(i) | reverse(i), default, reverse]
+    subgraphs = [lambda _: range(len(graph.labels)), lambda i: default(i) | reverse(i), default, reverse]
     for layer in encoder.graph.layers:
         states.append(layer_output(states[-1], layer, subgraphs, heads))
     return affine(norm(torch.cat(states, 1), encoder.graph.jump_norm), encoder.graph.jump)  # Eq. 8
@@ -94,7 +127,9 @@ def encode_graph(encoder, graph, heads):
 
 def logits(model, example, heads, encoder_integration="mha", decoders="both"):
     encoder, decoder, memories = model.encoder, model.decoder, {}
-    if decoders != "graph" or encoder_integration != "none":
+    if encoder_integration == "anchored":
+        text = encode_anchored_text(encoder, example, heads)
+    elif decoders != "graph" or encoder_integration != "none":
         text = encode_text(encoder, example.source, heads)
     if decoders != "graph":
         memories["text"] = text

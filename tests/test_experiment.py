@@ -39,17 +39,17 @@ def test_an_experiment_carries_on_after_a_full_disk_and_a_kill_to_its_table_repo
     message = refused(EXPERIMENT, prepared, setup=full_at(300_000))
     assert "Is the disk full?" in message and message.count("error:") == 1
     process = installed(f"{EXPERIMENT} --only 2", prepared)
-    while not any(prepared.glob("runs/amr*/checkpoints/checkpoint2.pt")) and process.poll() is None:
+    while not any(prepared.glob("runs/anchored*/checkpoints/checkpoint2.pt")) and process.poll() is None:
         time.sleep(0.01)
     process.kill()
     process.communicate()
     result = run(EXPERIMENT, prepared)
-    assert "Loaded checkpoint" in next(prepared.glob("runs/amr*/train.log")).read_text()
+    assert "Loaded checkpoint" in next(prepared.glob("runs/anchored*/train.log")).read_text()
     summary = json.loads((prepared / "runs/results.json").read_text())
     rows = {row["name"]: row for row in summary["systems"]}
-    assert list(rows) == ["text", "amr", "amr, decoded with wrong graphs", "amr, decoded with no graphs", "shuffled"]
-    assert rows["text"]["parameters"] < rows["amr"]["parameters"] == rows["shuffled"]["parameters"]
-    assert "against shuffled" in summary["verdict"] and summary["verdict"] in result.out
+    assert list(rows) == ["text", "anchored", "anchored, decoded with no graphs", "chain"]
+    assert rows["text"]["parameters"] < rows["anchored"]["parameters"] == rows["chain"]["parameters"]
+    assert "against chain" in summary["verdict"] and summary["verdict"] in result.out
     assert "INFO" not in result.err
     assert "Learning curves" in (prepared / "runs/report.html").read_text()
 
@@ -128,7 +128,7 @@ def test_mistakes_get_one_message(prepared):
     assert "unrecognized arguments: --nonsense" in refused(f"{EXPERIMENT} --nonsense", prepared)
     write_lines(prepared / "test.de", [*lines_of(prepared / "test.de")[:-1], "der alte Hund " * 400])
     run(f"fairseq-amr prepare {PREFIXES} --overwrite", prepared)
-    assert "Line 12 of test.de has" in refused(EXPERIMENT, prepared)
+    assert f"Line {len(lines_of(prepared / 'test.de'))} of test.de has" in refused(EXPERIMENT, prepared)
     assert not (prepared / "runs").exists()
 
 

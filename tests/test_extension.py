@@ -134,7 +134,7 @@ def test_flags_pasted_from_a_transformer_command_line_work(binarized, tmp_path):
     )
     run(f"fairseq-train bin {TRAIN} {SMALL_MODEL} {pasted} --max-update 40 --save-dir {tmp_path}", binarized)
     config = torch.load(tmp_path / "checkpoint_last.pt")["cfg"]["model"]
-    assert (config.activation_fn, config.activation_dropout) == ("gelu", 0.2)
+    assert (config["activation_fn"], config["activation_dropout"]) == ("gelu", 0.2)
     generate = f"fairseq-generate bin {PLUGIN} --path {tmp_path}/checkpoint_last.pt --max-len-b 30"
     assert all(
         line.endswith(".") and " ." not in line for line in run(f"{generate} --tokenizer moses", binarized).translations

@@ -12,9 +12,13 @@ every_version = pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/format
 
 @every_version
 def test_folders_and_checkpoints_give_their_old_translations(stored):
-    expected = lines_of(stored / "expected.de")
-    assert run(f"fairseq-generate bin {PLUGIN} --path checkpoint.pt", stored).translations == expected
-    assert run("fairseq-amr translate model --input test.en --graphs test.amr", stored).out.splitlines() == expected
+    """Formats 1 and 2 searched less far. Where today's search finds better, theirs must follow among its best."""
+    generated = run(f"fairseq-generate bin {PLUGIN} --path checkpoint.pt --nbest 5", stored).lines("D")
+    best = [[text for _, text in found] for found in generated.values()]
+    translated = run("fairseq-amr translate model --input test.en --graphs test.amr", stored).out.splitlines()
+    assert translated == [found[0] for found in best]
+    ranks = [found.index(line) for found, line in zip(best, lines_of(stored / "expected.de"), strict=True)]
+    assert {line: rank for line, rank in enumerate(ranks, 1) if rank} == ({3: 2} if stored.name == "1" else {})
 
 
 def test_newer_checkpoints_and_model_folders_are_refused(tmp_path):

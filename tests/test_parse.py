@@ -73,7 +73,8 @@ def test_shards_join_with_cat_and_a_killed_run_resumes(spacy_model, tmp_path):
     parse = f"fairseq-amr parse --parser {spacy_model} --input text --batch-size 2"
     shards = "".join(run(f"{parse} --shard {number}/2", tmp_path).out for number in (1, 2))
     process = installed(f"{parse} --output trees", tmp_path)
-    while not (tmp_path / "trees.progress").exists() and process.poll() is None:
+    progress = tmp_path / "trees.progress"
+    while not (progress.exists() and json.loads(progress.read_text())["bytes"]) and process.poll() is None:
         time.sleep(0.002)
     process.kill()
     process.communicate()

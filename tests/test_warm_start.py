@@ -17,13 +17,20 @@ def scores(checkpoint, folder):
 
 
 @pytest.mark.parametrize(
-    "model", [f"{SMALL_MODEL} --decoders text", STOCK_MODEL, f"{STOCK_MODEL} {PRE_NORM}"], ids=["ours", "post", "pre"]
+    ("model", "flags"),
+    [
+        (f"{SMALL_MODEL} --decoders text", ""),
+        (f"{SMALL_MODEL} --decoders text", "--encoder-integration anchored --decoders text"),
+        (STOCK_MODEL, ""),
+        (f"{STOCK_MODEL} {PRE_NORM}", ""),
+    ],
+    ids=["ours", "anchored", "post", "pre"],
 )
-def test_the_first_step_is_the_old_model_and_later_ones_read_graphs(binarized, tmp_path, model):
+def test_the_first_step_is_the_old_model_and_later_ones_read_graphs(binarized, tmp_path, model, flags):
     run(f"fairseq-train bin {TRAIN} {model} --max-update 15 --save-dir {tmp_path}/old", binarized)
     old = tmp_path / "old/checkpoint_last.pt"
-    run(f"{GROW} {old} --lr 1e-20 --max-update 1 --save-dir {tmp_path}/same", binarized)
-    run(f"{GROW} {old} --max-update 5 --save-dir {tmp_path}/grown", binarized)
+    run(f"{GROW} {old} {flags} --lr 1e-20 --max-update 1 --save-dir {tmp_path}/same", binarized)
+    run(f"{GROW} {old} {flags} --max-update 5 --save-dir {tmp_path}/grown", binarized)
     expected = scores(old, binarized)
     old.unlink()
     assert scores(tmp_path / "same/checkpoint_last.pt", binarized) == pytest.approx(expected, abs=1e-5)
@@ -40,6 +47,7 @@ def test_a_transformer_trained_under_hydra_gives_every_weight(binarized, tmp_pat
     config = {
         "task": {"_name": "translation", "data": str(binarized / "bin")},
         "model": {"_name": "transformer", "encoder": stack, "decoder": stack, "activation_fn": "gelu"},
+        "criterion": {"_name": "cross_entropy"},
         "optimizer": {"_name": "adam"},
         "lr_scheduler": {"_name": "fixed"},
         "optimization": {"max_update": 2, "lr": [0.001]},

@@ -32,6 +32,8 @@ VARIANTS = {
     "direct-graph": {"encoder_integration": "direct", "decoders": "graph"},
     "none-graph": {"encoder_integration": "none", "decoders": "graph"},
     "text": {"decoders": "text"},
+    "anchored-text": {"encoder_integration": "anchored", "decoders": "text"},
+    "anchored-both": {"encoder_integration": "anchored"},
     **{arch: {"arch": arch} for arch in ("cgru", "amr_bilstm_gat", "dual2seq")},
 }
 
@@ -71,6 +73,13 @@ def examples(count, seed=0, concepts=(1, 9)):
     ]
 
 
+def anchors_of(item):
+    """[pieces, 2] random anchors, the same each time."""
+    rng, labels = random.Random(len(item.source)), item.graph.labels if item.graph else []
+    nodes = [0, *(number for number, label in enumerate(labels, 1) if not label.startswith(":"))]
+    return np.array([(node := rng.choice(nodes), node and rng.randrange(1, 5)) for _ in item.source])
+
+
 def batch(items, left_pad=True):
     sources, targets = [item.source for item in items], [item.target for item in items]
     return {
@@ -81,7 +90,10 @@ def batch(items, left_pad=True):
             "src_tokens": data_utils.collate_tokens(sources, 1, 2, left_pad=left_pad),
             "src_lengths": torch.tensor(list(map(len, sources))),
             "prev_output_tokens": data_utils.collate_tokens(targets, 1, 2, move_eos_to_beginning=True),
-            "graphs": GraphBatch([np.array(VOCABULARY.encode(item.graph)) for item in items]),
+            "graphs": GraphBatch(
+                [np.array(VOCABULARY.encode(item.graph)) for item in items],
+                [anchors_of(item).ravel() for item in items],
+            ),
         },
     }
 

@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
-from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, RECIPES, SYSTEMS
+from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, RECIPES, SYSTEMS, UNANCHORED_SYSTEMS
 
 _OUR_OWN_FLAGS = {"--seed": "--seeds", "--arch": "--preset", "-a": "--preset", "--save-dir": "--output"}
 
@@ -27,9 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--systems",
         nargs="+",
-        default=DEFAULT_SYSTEMS,
         metavar="NAME",
-        help=f"default: text amr shuffled; any of: {' '.join(SYSTEMS)}",
+        help=f"default: {' '.join(DEFAULT_SYSTEMS)}; any of: {' '.join(SYSTEMS)}",
     )
     parser.add_argument("--seeds", nargs="+", default=["1", "2", "3"], metavar="N", help="default: 1 2 3")
     parser.add_argument("--recipe", choices=RECIPES, default="small")
@@ -87,13 +86,16 @@ def _plan(args: argparse.Namespace) -> Any:
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.experiment.plan import Plan
 
-    systems, seeds = (list(dict.fromkeys(",".join(words).split(","))) for words in (args.systems, args.seeds))
+    data, recipe = DataFolder.open(args.folder, args.source_lang, args.target_lang), RECIPES[args.recipe]
+    named = args.systems or (DEFAULT_SYSTEMS if data.has_anchors else UNANCHORED_SYSTEMS)
+    if named is UNANCHORED_SYSTEMS:
+        _show(f"# {data.root} has no anchors, so this tests the paper's model. Prepare it again for the anchored one.")
+    systems, seeds = (list(dict.fromkeys(",".join(words).split(","))) for words in (named, args.seeds))
     if not all(map(str.isdecimal, seeds)):
         raise UserError("--seeds takes whole numbers.")
     for flag in args.passed_on:
         if ours := _OUR_OWN_FLAGS.get(flag.partition("=")[0]):
             raise UserError(f"Use {ours} in place of {flag}.")
-    data, recipe = DataFolder.open(args.folder, args.source_lang, args.target_lang), RECIPES[args.recipe]
     others = {name: DataFolder.open(path, data.source, data.target) for name, path in args.data}
     decoding = ["--beam", "5", "--max-tokens", "4096", *args.generate_flags]
     preset = args.preset or recipe.preset

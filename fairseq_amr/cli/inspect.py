@@ -33,14 +33,16 @@ def run(args: argparse.Namespace) -> None:
     if args.path.is_dir():
         folder = DataFolder.open(args.path, args.source_lang, args.target_lang)
         if args.draw:
-            return _draw(*statistics.graph_in_folder(folder, args.split, args.draw), args)
+            where = folder, args.split, args.draw
+            return _draw(*statistics.graph_in_folder(*where), statistics.anchored_words_in_folder(*where), args)
         found = statistics.inspect_folder(folder)
         lines = [line for split, facts in found["splits"].items() for line in _split_lines(split, facts)]
     else:
         with rereadable(args.path) as path:
             file = GraphFile.open(path, args.graph_format)
             if args.draw:
-                return _draw(*statistics.graph_in_file(file, args.draw), args)
+                drawn = statistics.graph_in_file(file, args.draw)
+                return _draw(*drawn, statistics.anchored_words(*drawn), args)
             vocabulary = args.data and DataFolder.open(args.data, args.source_lang, args.target_lang).vocabulary
             found = statistics.inspect_file(file, vocabulary, args.workers)
         failures = ("  {}:{line} (graph {position}): {cause}".format(args.path, **each) for each in found["failures"])
@@ -57,7 +59,10 @@ def _split_lines(split: str, facts: dict[str, Any]) -> list[str]:
 
 def _graph_lines(facts: dict[str, Any]) -> list[str]:
     counts = f"{facts['graphs']:,} graphs, {len(facts['failed']):,} failed, {facts['nodes']:,} nodes"
-    return [counts, f"nodes a graph: {_sizes(facts)}"] if facts["sizes"] else [counts]
+    lines = [counts, f"nodes a graph: {_sizes(facts)}"] if facts["sizes"] else [counts]
+    if facts["anchored"] is not None:
+        lines.append(f"{facts['anchored']:.1%} of the nodes other than roles are anchored to words")
+    return lines
 
 
 def _sizes(facts: dict[str, Any]) -> str:
@@ -69,12 +74,12 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
     return list(args.path.iterdir()) if args.path.is_dir() else [args.path]
 
 
-def _draw(sentence: str, graph: Any, args: argparse.Namespace) -> None:
+def _draw(sentence: str, graph: Any, words: dict[int, str], args: argparse.Namespace) -> None:
     from fairseq_amr.data.staging import write_whole
     from fairseq_amr.graphs.drawing import draw_graph
 
     output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite, _inputs(args))
-    picture = draw_graph(graph, with_subgraphs=True)
+    picture = draw_graph(graph, with_subgraphs=True, words=words)
     if output.suffix != ".svg":
         title = html.escape(sentence.encode(errors="replace").decode() or f"Graph {args.draw}")
         picture = (

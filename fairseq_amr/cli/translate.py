@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     number = left_out = 0
     with progress_bar("translating", "lines") as bar:
         for lines, graphs in _windows(translator, args):
-            for result in translator.search_encoded(lines, graphs, options, bar.update):
+            for result in translator.search_parsed(lines, graphs, options, bar.update):
                 number += 1
                 if result.problem:
                     left_out += not result.translations

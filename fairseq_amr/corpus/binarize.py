@@ -43,7 +43,8 @@ class Binarization:
                 raise UserError(f"{folder.sidecar(split.name)}.* exists. Pass --overwrite to replace it.")
             _check_binarized_from(source, folder, split.name)
         # Also where the manifest is lost: nothing else writes files of these names.
-        ours = [path.name for split in self.splits for path in dataset_files(folder.sidecar(split.name))]
+        stems = [stem(split.name) for split in self.splits for stem in (folder.sidecar, folder.anchors)]
+        ours = [path.name for stem in stems for path in dataset_files(stem)]
         ours += [folder.symbols_path.name, folder.subwords_path.name, folder.manifest_path.name]
         with staged(folder.root, ours) as stage:
             aligned = [
@@ -58,8 +59,9 @@ class Binarization:
             output.write_vocabulary(vocabulary, manifest)
             for split, graphs in zip(self.splits, aligned, strict=True):
                 lines, source = np.arange(len(graphs.graph_of_line)), folder.text(split.name, folder.source)
-                record = write_sidecar(output, split.name, graphs, lines, vocabulary, source, self.command)
-                manifest.sidecars[split.name] = record
+                manifest.sidecars[split.name] = write_sidecar(
+                    output, split.name, graphs, lines, vocabulary, source, self.command, self.options.workers
+                )
             manifest.write(output.manifest_path)
         return aligned
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from fairseq_amr.data.indexed import Integers, RowReader, Rows, RowWriter, blocks, ranges
 from fairseq_amr.data.vocabulary import PLACEHOLDER_GRAPH, GraphVocabulary, graph_row
 from fairseq_amr.graphs.clues import CLUE, graph_clue
-from fairseq_amr.graphs.levi import GraphError
+from fairseq_amr.graphs.levi import GraphError, LeviGraph, Placing
 from fairseq_amr.graphs.records import GraphFile, Record
-from fairseq_amr.parallel import chunked, ordered_map
+from fairseq_amr.parallel import CHUNK_SIZE, chunked, ordered_map
 from fairseq_amr.progress import counted
 
 
@@ -33,10 +33,40 @@ class _Numbering(dict[str, tuple[int]]):
 
 class _Chunk(NamedTuple):
     rows: Rows
+    placings: Rows
     labels: list[str]
     clues: NDArray[Any]
     nodes: Integers
     failures: dict[int, Failure]
+
+
+@dataclass(frozen=True)
+class StoredGraphs:
+    """Some graphs in a form that is quick to send to a worker. A failed one comes back as None."""
+
+    rows: Rows
+    placings: Rows
+    texts: dict[int, str]
+
+    def __iter__(self) -> Iterator[LeviGraph | None]:
+        texts = self.texts
+        for stored, placed in zip(self.rows.split(), self.placings.split(), strict=True):
+            row, (tokens, *placing) = stored.tolist(), placed.tolist()
+            edges, marks = row[2 : 2 + 2 * row[1]], placing[tokens:]
+            labels = [texts[label] for label in row[2 + 2 * row[1] :]]
+            token_of = dict(zip(marks[::3], marks[1::3], strict=True))
+            tag_of = {node: texts[tag] for node, tag in zip(marks[::3], marks[2::3], strict=True) if tag}
+            found = Placing([texts[token] for token in placing[:tokens]], token_of, tag_of)
+            graph = LeviGraph(labels, list(zip(edges[::2], edges[1::2], strict=True)), found)
+            yield None if graph == PLACEHOLDER_GRAPH else graph
+
+
+def _placing_row(placing: Placing, numbering: _Numbering) -> list[int]:
+    """The number of tokens, the tokens, and then each placed node with its token and its tag."""
+    row = [len(placing.tokens), *(numbering[token][0] for token in placing.tokens)]
+    for node, token in placing.token_of.items():
+        row += node, token, numbering[placing.tag_of[node]][0] if node in placing.tag_of else 0
+    return row
 
 
 @dataclass(frozen=True)
@@ -45,6 +75,7 @@ class ScannedGraphs:
 
     file: GraphFile
     store: RowReader
+    placings: RowReader
     labels: list[str]
     clues: NDArray[Any]
     nodes: Integers
@@ -60,6 +91,13 @@ class ScannedGraphs:
             values = self.store.take(block).values
             used[~values[values < 0]] = True
         return (self.labels[label] for label in np.flatnonzero(used))
+
+    def stored(self, graphs: Integers) -> Iterator["StoredGraphs"]:
+        for start in range(0, len(graphs), CHUNK_SIZE):
+            block = graphs[start : start + CHUNK_SIZE]
+            rows, placings = self.store.take(block), self.placings.take(block)
+            values = np.concatenate([rows.values, placings.values])
+            yield StoredGraphs(rows, placings, {n: self.labels[~n] for n in np.unique(values[values < 0]).tolist()})
 
     def encode(self, graphs: Integers, vocabulary: GraphVocabulary) -> Iterator[Rows]:
         """Sidecar rows, in blocks. Each distinct label is split into pieces just once."""
@@ -84,31 +122,42 @@ def scan_graphs(file: GraphFile, store: Path, workers: int) -> ScannedGraphs:
     seen = 0
     # Plain tuples cross to a worker several times faster than named ones.
     records = counted(chunked(map(tuple, file.records()), 250), file.path.name, "graphs")
-    with RowWriter(store) as writer:
+    placed = Path(f"{store}.placings")
+    with RowWriter(store) as writer, RowWriter(placed) as placing_writer:
         for chunk in ordered_map(partial(_scan_chunk, file.notation), records, workers):
-            values = chunk.rows.values
             renumbered = np.array([numbering[label][0] for label in chunk.labels])
-            values[values < 0] = renumbered[~values[values < 0]]
-            writer.append(chunk.rows)
+            for rows, destination in ((chunk.rows, writer), (chunk.placings, placing_writer)):
+                rows.values[rows.values < 0] = renumbered[~rows.values[rows.values < 0]]
+                destination.append(rows)
             clues.append(chunk.clues)
             nodes.append(chunk.nodes)
             failures.update({seen + index: failure for index, failure in chunk.failures.items()})
             seen += len(chunk.clues)
         writer.append(Rows.of([graph_row(PLACEHOLDER_GRAPH, numbering.__getitem__)]))
+        placing_writer.append(Rows.of([[0]]))
     return ScannedGraphs(
-        file, RowReader(store), list(numbering), np.concatenate(clues), np.concatenate(nodes), failures
+        file,
+        RowReader(store),
+        RowReader(placed),
+        list(numbering),
+        np.concatenate(clues),
+        np.concatenate(nodes),
+        failures,
     )
 
 
 def _scan_chunk(notation: str, records: list[tuple[Any, ...]]) -> _Chunk:
     numbering = _Numbering()
-    rows, clues, nodes, failures = [], [], [], {}
+    rows, placings, clues, nodes, failures = [], [], [], [], {}
     for index, record in enumerate(map(Record._make, records)):
         try:
             graph = record.parse(notation)
         except GraphError as error:
             graph, failures[index] = None, Failure(record.line, str(error))
         rows.append(graph_row(graph or PLACEHOLDER_GRAPH, numbering.__getitem__))
+        placings.append(_placing_row((graph or PLACEHOLDER_GRAPH).placing, numbering))
         clues.append(graph_clue(record, graph))
         nodes.append(len(graph.labels) if graph else 0)
-    return _Chunk(Rows.of(rows), list(numbering), np.array(clues, CLUE), np.array(nodes, np.int32), failures)
+    return _Chunk(
+        Rows.of(rows), Rows.of(placings), list(numbering), np.array(clues, CLUE), np.array(nodes, np.int32), failures
+    )

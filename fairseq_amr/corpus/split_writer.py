@@ -80,8 +80,9 @@ def write_part(
     _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))
     if corpus.graphs:
         source = output.text(part.name, output.source)
-        record = write_sidecar(output, part.name, corpus.graphs, part.lines, stored.vocabulary, source, command)
-        manifest.sidecars[part.name] = record
+        manifest.sidecars[part.name] = write_sidecar(
+            output, part.name, corpus.graphs, part.lines, stored.vocabulary, source, command, options.workers
+        )
     manifest.provenance[part.name] = {
         "prefix": corpus.prefix,
         "whole": len(part.lines) == len(corpus.text.lengths),

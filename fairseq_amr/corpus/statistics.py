@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_amr.corpus.graph_scan import scan_graphs
+from fairseq_amr.corpus.graph_scan import StoredGraphs, scan_graphs
 from fairseq_amr.data.batch import GraphBatch
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import Integers, RowReader, Rows, blocks
 from fairseq_amr.data.vocabulary import UNKNOWN, GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.levi import GraphError, LeviGraph
+from fairseq_amr.graphs.anchors import find_anchors
+from fairseq_amr.graphs.levi import GraphError, LeviGraph, is_role
+from fairseq_amr.graphs.pairing import pick
 from fairseq_amr.graphs.records import GraphFile
+from fairseq_amr.parallel import chunked, ordered_map
+from fairseq_amr.text.lines import composed
 
 _PERCENTILES = {"min": 0, "p25": 25, "median": 50, "p75": 75, "p95": 95, "max": 100}
 
@@ -24,6 +28,10 @@ def inspect_file(file: GraphFile, vocabulary: GraphVocabulary | None, workers: i
     with tempfile.TemporaryDirectory() as scratch:
         scanned = scan_graphs(file, Path(scratch, "graphs"), workers)
         good = np.flatnonzero(~scanned.failed)
+        carrying = good[scanned.clues["loose"][good] != 0]
+        sentences = chunked(record.sentence or "" for record in pick(file.records(), carrying))
+        counts = ordered_map(_count_anchors, zip(sentences, scanned.stored(carrying), strict=True), workers)
+        anchored, concepts = np.sum([(0, 0), *counts], axis=0).tolist()
         unknown = _unknown_rate(map(_pieces, scanned.encode(good, vocabulary))) if vocabulary else None
     return {
         "graphs": len(scanned.nodes),
@@ -31,8 +39,26 @@ def inspect_file(file: GraphFile, vocabulary: GraphVocabulary | None, workers: i
         "nodes": int(scanned.nodes.sum()),
         "sizes": _distribution(scanned.nodes[good]),
         "unknown_rate": unknown,
+        "anchored": anchored / concepts if concepts else None,
         "failures": [{"position": at + 1, **failure._asdict()} for at, failure in scanned.failures.items()],
     }
+
+
+def _count_anchors(chunk: tuple[list[str], StoredGraphs]) -> tuple[int, int]:
+    pairs = [(composed(sentence), graph) for sentence, graph in zip(*chunk, strict=True) if graph]
+    return sum(len(find_anchors(*pair)) for pair in pairs), sum(_concepts(graph) for _, graph in pairs)
+
+
+def _concepts(graph: LeviGraph) -> int:
+    return sum(not is_role(label) for label in graph.labels)
+
+
+def _anchored_share(folder: DataFolder, split: str, concepts: int) -> float | None:
+    if not folder.manifest.sidecars[split].anchors or not concepts:
+        return None
+    folder.check_anchors(split)
+    rows = (row for block in _all_rows(RowReader(folder.anchors(split))) for row in block.split())
+    return sum(len(set(row[::2].tolist()) - {0}) for row in rows) / concepts
 
 
 def inspect_folder(folder: DataFolder) -> dict[str, Any]:
@@ -57,10 +83,14 @@ def _inspect_split(folder: DataFolder, split: str) -> dict[str, Any]:
     graphs, failed = RowReader(folder.sidecar(split)), folder.manifest.sidecars[split].failed
     placeholder = placeholder_row(len(folder.source_symbols))
     sizes: list[int] = []
+    concepts: list[int] = []
 
     def pieces_noting_sizes(rows: Rows) -> Integers:
         batch = GraphBatch(rows.split())
-        sizes.extend(int(row[0]) for row in batch.rows if row[0] > 1 or row.tolist() != placeholder)
+        real = [row for row in batch.rows if row[0] > 1 or row.tolist() != placeholder]
+        sizes.extend(int(row[0]) for row in real)
+        # Every role has two edges.
+        concepts.append(sum(int(row[0]) - int(row[1]) // 2 for row in real))
         return batch.labels.values
 
     unknown, nodes = _unknown_rate(map(pieces_noting_sizes, _all_rows(graphs))), np.array(sizes, np.int64)
@@ -70,6 +100,7 @@ def _inspect_split(folder: DataFolder, split: str) -> dict[str, Any]:
         "nodes": int(nodes.sum()),
         "sizes": _distribution(nodes),
         "unknown_rate": unknown,
+        "anchored": _anchored_share(folder, split, sum(concepts)),
     }
 
 
@@ -96,6 +127,23 @@ def graph_in_folder(folder: DataFolder, split: str, position: int) -> tuple[str,
         raise UserError(f"The split '{split}' has {len(text):,} sentences.")
     pieces = [folder.source_symbols[token] for token in text.take(np.array([position - 1])).values[:-1]]
     return folder.codec.join(pieces), graph_of(position - 1)
+
+
+def anchored_words(sentence: str, graph: LeviGraph) -> dict[int, str]:
+    sentence = composed(sentence)
+    return {node: sentence[start:end] for node, (start, end) in find_anchors(sentence, graph).items()}
+
+
+def anchored_words_in_folder(folder: DataFolder, split: str, position: int) -> dict[int, str]:
+    if not folder.manifest.sidecars[split].anchors:
+        return {}
+    folder.check_anchors(split)
+    tokens, anchors = (
+        RowReader(stem).take(np.array([position - 1])).values
+        for stem in (folder.text(split, folder.source), folder.anchors(split))
+    )
+    nodes = anchors[::2].astype(int) - 1
+    return {int(node): folder.anchoring.text(tokens[nodes == node].tolist()).strip() for node in set(nodes) - {-1}}
 
 
 def _all_rows(reader: RowReader) -> Iterable[Rows]:

@@ -1,7 +1,7 @@
 """The graphs of one batch."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,18 +10,33 @@ from numpy.typing import NDArray
 from fairseq_amr.data.indexed import Integers, Rows, ranges
 from fairseq_amr.data.vocabulary import END
 
+NO_ANCHORS = np.empty(0, np.int64)
+
 
 @dataclass(frozen=True)
 class GraphBatch:
     """Sidecar rows. They stay in numpy on the host, where the model plans its attention from them."""
 
     rows: list[Integers]
+    # Each sentence's, as `data/anchors.py` describes them, for a model that reads them. An empty one anchors nothing.
+    anchors: list[Integers] = field(default_factory=list)
 
-    def select(self, indices: Iterable[int]) -> "GraphBatch":
-        return GraphBatch([self.rows[index] for index in indices])
+    def select(self, indices: Sequence[int]) -> "GraphBatch":
+        return GraphBatch(*([own[index] for index in indices] if own else [] for own in (self.rows, self.anchors)))
 
-    def replace(self, where: Iterable[bool], row: Integers) -> "GraphBatch":
-        return GraphBatch([row if swap else own for swap, own in zip(where, self.rows, strict=True)])
+    def replace(self, where: Sequence[bool], row: Integers) -> "GraphBatch":
+        """With this unanchored graph in those places."""
+        return GraphBatch(
+            [row if swap else own for swap, own in zip(where, self.rows, strict=True)],
+            [NO_ANCHORS if swap else own for swap, own in zip(where, self.anchors, strict=False)],
+        )
+
+    def anchors_of(self, lengths: Integers) -> NDArray[np.int64]:
+        """[T, 2] for sentences of these lengths, end to end."""
+        padded = np.zeros((len(lengths), 2 * lengths.max()), np.int64)
+        for row, own in zip(padded, self.anchors, strict=True):
+            row[: len(own)] = own[: len(row)]  # fairseq may have truncated the sentence
+        return padded.reshape(len(lengths), -1, 2)[np.arange(lengths.max()) < lengths[:, None]]
 
     @cached_property
     def _joined(self) -> Rows:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fairseq_amr.data.anchors import Anchoring
 from fairseq_amr.data.indexed import dataset_files
 from fairseq_amr.data.manifest import Manifest, SubwordSettings, TextSettings
 from fairseq_amr.data.staging import finish_commit
@@ -77,6 +78,9 @@ class DataFolder:
     def sidecar(self, split: str) -> Path:
         return self.file(split, "graph")
 
+    def anchors(self, split: str) -> Path:
+        return self.file(split, "anchors")
+
     def raw(self, split: str, language: str) -> Path:
         return self.file(split, f"raw.{language}")
 
@@ -96,8 +100,8 @@ class DataFolder:
         manifest, paths = self.manifest, [self.manifest_path]
         paths += [self.dictionary(self.source), self.dictionary(self.target)] * bool(manifest.text)
         paths += [self.subwords_path] * bool(manifest.subwords) + [self.symbols_path] * bool(manifest.sidecars)
-        for split in manifest.sidecars:
-            paths += dataset_files(self.sidecar(split))
+        for split, record in manifest.sidecars.items():
+            paths += dataset_files(self.sidecar(split)) + dataset_files(self.anchors(split)) * bool(record.anchors)
         for split in manifest.provenance:
             paths.append(self.line_numbers(split))
             for language in (self.source, self.target):
@@ -170,6 +174,10 @@ class DataFolder:
     def symbol_index(self) -> SymbolIndex:
         return SymbolIndex(self.source_symbols)
 
+    @cached_property
+    def anchoring(self) -> Anchoring:
+        return Anchoring(self.source_symbols, self.subwords)
+
     @property
     def has_tree_targets(self) -> bool:
         return bool(self.manifest.text and self.manifest.text.target_tree)
@@ -221,9 +229,21 @@ class DataFolder:
             return
         raise UserError(f"{fault} {self._advice(split)}")
 
+    def check_anchors(self, split: str) -> None:
+        recorded, anchors = self.manifest.sidecars[split].anchors, self.anchors(split)
+        if recorded is None:
+            raise UserError(f"{self.root} is from a version that found no anchors. {self._advice(split)}")
+        if not all(path.exists() for path in dataset_files(anchors)) or recorded != dataset_fingerprint(anchors):
+            raise UserError(f"{anchors}.* is missing or damaged. {self._advice(split)}")
+
+    @property
+    def has_anchors(self) -> bool:
+        return all(record.anchors for record in self.manifest.sidecars.values())
+
     def has_sound_sidecar(self, split: str) -> bool:
         try:
             self.check_sidecar(split)
+            self.check_anchors(split)
         except UserError:
             return False
         return True

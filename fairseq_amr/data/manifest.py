@@ -39,6 +39,7 @@ class SidecarRecord:
     graph_dictionary: str
     graphs: str
     command: str
+    anchors: str | None = None  # formats 1 and 2 have none
 
 
 @dataclass

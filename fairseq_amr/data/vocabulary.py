@@ -8,13 +8,13 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from pathlib import Path
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.levi import LeviGraph, is_literal, is_role, label_text
+from fairseq_amr.graphs.levi import SENSE_TAG, LeviGraph, is_literal, is_role, label_text
 from fairseq_amr.text.lines import composed, read_lines
 from fairseq_amr.text.subwords import Subwords
 
@@ -26,7 +26,6 @@ UNKNOWN = SPECIAL_SYMBOLS.index("<unk>")
 PLACEHOLDER = ""
 PLACEHOLDER_GRAPH = LeviGraph([PLACEHOLDER], [])
 
-_SENSE_TAG = re.compile(r"(.*[^\W\d].*?)(-\d{2,3})")
 _INNER_HYPHEN = re.compile(r"(?<=[^\W\d])[-_](?=[^\W\d])")
 _MAX_LABEL_CHARACTERS = 1000
 
@@ -74,7 +73,7 @@ def split_label(label: str, subwords: Subwords | None) -> list[str]:
     if subwords is None:
         return text.split() or [label]
     if not is_literal(label):
-        if found := _SENSE_TAG.fullmatch(text):
+        if found := SENSE_TAG.fullmatch(text):
             text, sense = found[1], [found[2]]
         text = _INNER_HYPHEN.sub(" ", text)
     return subwords.split(" ".join(text.split())) + sense or [label]
@@ -122,7 +121,14 @@ class GraphVocabulary:
         return [*map(self.index, split_label(label, self.subwords)), END]
 
     def encode(self, graph: LeviGraph | None) -> list[int]:
-        return graph_row(graph or PLACEHOLDER_GRAPH, self.encode_label)
+        return graph_row(graph or PLACEHOLDER_GRAPH, self._encode_common_label)
+
+    @cached_property
+    def _encode_common_label(self) -> Callable[[str], list[int]]:
+        return lru_cache(maxsize=2**16)(self.encode_label)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def decode(self, row: list[int]) -> LeviGraph:
         """For people to read: quotes and hyphens do not come back."""

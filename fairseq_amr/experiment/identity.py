@@ -18,6 +18,7 @@ _MODEL_CODE = [
     "optim",
     "search",
     "tasks",
+    "data/anchors.py",
     "data/batch.py",
     "data/dataset.py",
 ]

@@ -16,6 +16,7 @@ from fairseq_amr.experiment.job import Job
 from fairseq_amr.experiment.systems import SYSTEMS, Recipe, System
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.settings import flat_model_config, portable_config
+from fairseq_amr.modules.integration import ANCHORED
 from fairseq_amr.text.lines import read_lines
 
 from fairseq import options, tasks  # isort: skip
@@ -95,6 +96,8 @@ class Plan:
         config = self._parsed(data, flags, training=True)
         _check_lengths(data, config, decoding)
         model = flat_model_config(config.model)
+        for split in ("train", *_SCORED_SPLITS) if model.get("encoder_integration") == ANCHORED else ():
+            data.check_anchors(split)
         resolved = portable_config(model) if issubclass(ARCH_MODEL_REGISTRY[model["_name"]], PackedModel) else {}
         key = [data_fingerprint(data), flags, self.decoding_flags, self.recipe.averaged, self.recipe.by_validation]
         key += [resolved, starting_weights(config), code_fingerprint(self.user_dir)]

@@ -19,10 +19,13 @@ class System:
     is_recurrent: bool = False
 
 
+_ANCHORED = "--encoder-integration anchored --decoders text"
 _BUILT_IN = {
     "text": System("--decoders text", reads_graphs=False),
     "text-matched": System("--decoders text", reads_graphs=False),  # widened to the AMR model's size
     "amr": System(probes=("shuffled", "empty")),
+    "anchored": System(_ANCHORED, probes=("empty",), control="chain"),
+    "chain": System(f"{_ANCHORED} --graph-control chain", is_control=True),
     "direct": System("--encoder-integration direct"),
     "no-integration": System("--encoder-integration none"),
     "single-decoder": System("--decoders graph"),
@@ -35,7 +38,9 @@ _BUILT_IN = {
     "dual2seq": System(arch="dual2seq", is_recurrent=True),
 }
 SYSTEMS = Registry("system", _BUILT_IN)
-DEFAULT_SYSTEMS = ["text", "amr", "shuffled"]
+DEFAULT_SYSTEMS = ["text", "anchored", "chain"]
+# For folders from before format 3, which have no anchors.
+UNANCHORED_SYSTEMS = ["text", "amr", "shuffled"]
 
 
 @dataclass(frozen=True)

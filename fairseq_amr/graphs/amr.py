@@ -6,14 +6,14 @@ from typing import Any
 
 import penman
 
-from fairseq_amr.graphs.levi import MAX_DEPTH, GraphError, LeviGraph, check_limits
+from fairseq_amr.graphs.levi import MAX_DEPTH, GraphError, LeviGraph, Placing, check_limits
 
 # What penman only warns of is a failed graph here, and is reported with its line.
 logging.getLogger("penman").setLevel(logging.ERROR)
 
 VARIABLE = re.compile(r"\(\s*\w+\s*/")
 
-_ALIGNMENT_MARK = re.compile(r"~(?:[a-z]\.?)?[0-9]+(?:,[0-9]+)*$")
+_ALIGNMENT_MARK = re.compile(r"~(?:[a-z]\.?)?([0-9]+)(?:,[0-9]+)*$")
 _ESCAPE = re.compile(r"\\(.)")
 _LINEARIZED_TOKEN = re.compile(r'"[^"]*"(?=[\s)]|$)|[()]|[^\s()]+')
 # SPRING and AMRBART write variables as pointers and strings between tags, inside marks for the start and the end.
@@ -105,19 +105,25 @@ def _levi_graph(root: Any) -> LeviGraph:
     labels: list[str] = []
     edges: list[tuple[int, int]] = []
     node_of: dict[str, int] = {}
+    token_of: dict[int, int] = {}
     waiting: dict[str, list[int]] = {}  # roles that point at a variable declared further on
+
+    def add(label: str, written: str) -> None:
+        if "~" in written and (mark := _ALIGNMENT_MARK.search(written)):
+            token_of[len(labels)] = int(mark[1][:9])
+        labels.append(label)
 
     def visit(node: Any, depth: int) -> None:
         variable, branches = node
         if not branches or branches[0][0] != "/" or branches[0][1] is None:
             raise GraphError("a node has no concept")
         here = node_of[variable] = len(labels)
-        labels.append(_concept(branches[0][1]))
+        add(_concept(branches[0][1]), branches[0][1])
         check_limits(here + 1, depth)
         if waiting:
             edges.extend((role_node, here) for role_node in waiting.pop(variable, ()))
-        for role, target in branches[1:]:
-            if target is None:
+        for role, written in branches[1:]:
+            if written is None:
                 raise GraphError(f"a role has no target: {role[:20]}")
             role = _unmarked(role)
             if role == ":wiki":
@@ -125,22 +131,22 @@ def _levi_graph(root: Any) -> LeviGraph:
             role_node = len(labels)
             labels.append(role)
             edges.append((here, role_node))
-            if not isinstance(target, str):
+            if not isinstance(written, str):
                 edges.append((role_node, role_node + 1))
-                visit(target, depth + 1)
-            elif (target := _unmarked(target)) in node_of:
+                visit(written, depth + 1)
+            elif (target := _unmarked(written)) in node_of:
                 edges.append((role_node, node_of[target]))
             elif target in declared:
                 waiting.setdefault(target, []).append(role_node)
             else:
                 edges.append((role_node, role_node + 1))
-                labels.append(_ESCAPE.sub(r"\1", target) if target[0] == '"' else target)
+                add(_ESCAPE.sub(r"\1", target) if target[0] == '"' else target, written)
 
     visit(root, 1)
     check_limits(len(labels), 1)
     if labels in _FAILURE_CONCEPTS:
         raise GraphError(f"the parser gave {labels[0]}")
-    return LeviGraph(labels, edges)
+    return LeviGraph(labels, edges, Placing((), token_of, {}))
 
 
 def _collect_variables(node: Any, declared: set[str]) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 import conllu
 from conllu.exceptions import ParseException
 
-from fairseq_amr.graphs.levi import GraphError, LeviGraph, check_limits
+from fairseq_amr.graphs.levi import GraphError, LeviGraph, Placing, check_limits
 
-# The last two columns and the features are never read, and parsing them is most of conllu's time.
+# Under these names conllu leaves the features as text, and skips the last two columns. They are most of its time.
 _FIELDS = ["id", "form", "lemma", "upos", "tag", "features", "head", "deprel"]
 
 
@@ -21,10 +21,12 @@ def parse_conllu(text: str) -> LeviGraph:
         raise GraphError("several roots" if dependents[0] else "no root")
     labels: list[str] = []
     edges: list[tuple[int, int]] = []
+    token_of, tag_of = {}, {}
 
     def visit(word: Any, depth: int) -> None:
         here = len(labels)
         labels.append(f'"{word["form"]}"')
+        token_of[here], tag_of[here] = word["id"] - 1, _tag(word)
         check_limits(here + 1, depth)
         for dependent in dependents[word["id"]]:
             role_node = len(labels)
@@ -35,7 +37,12 @@ def parse_conllu(text: str) -> LeviGraph:
     visit(dependents[0][0], 1)
     if len(labels) != 2 * len(words) - 1:
         raise GraphError("the heads form a cycle")
-    return LeviGraph(labels, edges)
+    return LeviGraph(labels, edges, Placing([word["form"] for word in words], token_of, tag_of))
+
+
+def _tag(word: Any) -> str:
+    """The language's own tag if there is one. It is finer than the universal one, which needs its features."""
+    return word["tag"] if word["tag"] != "_" else f"{word['upos']} {word['features']}"
 
 
 def read_tokens(text: str) -> list[Any]:

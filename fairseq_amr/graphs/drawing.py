@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,20 +35,21 @@ def to_svg(figure: Figure) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def draw_graph(graph: LeviGraph, with_subgraphs: bool = False) -> str:
+def draw_graph(graph: LeviGraph, with_subgraphs: bool = False, words: Mapping[int, str] | None = None) -> str:
+    """`words` are those that nodes are anchored to."""
     places = _tree_layout(graph)
     width, depth = np.max(list(places.values()), axis=0) + 1
     size = width * _COLUMN_INCHES, depth * _ROW_INCHES
     with svg_style():
         if not with_subgraphs:
             figure = Figure(figsize=size)
-            _draw_nodes(figure.add_axes((0, 0, 1, 1)), graph, places)
+            _draw_nodes(figure.add_axes((0, 0, 1, 1)), graph, places, words or {})
             return to_svg(figure)
         side = 1.6 + 0.16 * min(len(graph.labels), _MAX_LABELLED_NODES)
         figure = Figure(figsize=(max(size[0], 2 * side), size[1] + 2 * side), layout="constrained")
         grid = figure.add_gridspec(2, height_ratios=[size[1], 2 * side])
         top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        _draw_nodes(top.subplots(), graph, places)
+        _draw_nodes(top.subplots(), graph, places, words or {})
         bottom.suptitle("In each subgraph, a row's node attends to the marked columns")
         for axes, (name, allowed) in zip(bottom.subplots(2, 2).flat, subgraph_masks(graph).items(), strict=True):
             _draw_mask(axes, name, allowed, graph.labels)
@@ -92,7 +93,7 @@ def _shown(label: str) -> str:
     return label if len(label) <= 18 else f"{label[:17]}…"
 
 
-def _draw_nodes(axes: Any, graph: LeviGraph, places: dict[int, tuple[float, float]]) -> None:
+def _draw_nodes(axes: Any, graph: LeviGraph, places: dict[int, tuple[float, float]], words: Mapping[int, str]) -> None:
     network, parent_of = networkx.DiGraph(graph.edges), _tree_edges(graph)
     network.add_nodes_from(places)
     written = [(parent, child) for parent, child in graph.edges if parent_of.get(child) == parent]
@@ -105,6 +106,9 @@ def _draw_nodes(axes: Any, graph: LeviGraph, places: dict[int, tuple[float, floa
         labels = {node: _shown(label) for node, label in enumerate(graph.labels) if is_role(label) == roles}
         box = {"boxstyle": "round", "facecolor": colour, "edgecolor": "none"}
         networkx.draw_networkx_labels(network, places, labels, font_size=9, bbox=box, clip_on=False, ax=axes)
+    for node, word in words.items():
+        style = {"ha": "center", "va": "top", "color": "#15803d", "style": "italic", "fontsize": 8}
+        axes.annotate(_shown(word), places[node], (0, -8), textcoords="offset points", annotation_clip=False, **style)
     width, depth = np.max(list(places.values()), axis=0)
     axes.set(xlim=(-0.5, width + 0.5), ylim=(depth + 0.5, -0.5))
     axes.set_axis_off()

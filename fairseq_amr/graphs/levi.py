@@ -1,9 +1,14 @@
 """The graph that the model reads."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 MAX_NODES = 2000
 MAX_DEPTH = 200
+
+SENSE_TAG = re.compile(r"(.*[^\W\d].*?)(-\d{2,3})")
 
 # Whether a node attends to its children, and to its parents. It always attends to itself.
 SPARSE_SUBGRAPHS = {"connected": (True, True), "default": (True, False), "reverse": (False, True)}
@@ -11,6 +16,14 @@ SPARSE_SUBGRAPHS = {"connected": (True, True), "default": (True, False), "revers
 
 class GraphError(ValueError):
     """One record is not a usable graph. The message is the cause."""
+
+
+class Placing(NamedTuple):
+    """What a graph's file says of its sentence: the tokens, the token of each node that has one, and nodes' tags."""
+
+    tokens: Sequence[str]
+    token_of: Mapping[int, int]
+    tag_of: Mapping[int, str]
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,7 @@ class LeviGraph:
 
     labels: list[str]
     edges: list[tuple[int, int]]
+    placing: Placing = field(default=Placing((), {}, {}), compare=False)
 
 
 def check_limits(nodes: int, depth: int) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +46,10 @@ class Record(NamedTuple):
     @property
     def sentence(self) -> str | None:
         """The sentence that the record says it stands for."""
-        for key in _SENTENCE_KEYS if self.comments else ():
+        return self._comment(_SENTENCE_KEYS)
+
+    def _comment(self, keys: list[re.Pattern[str]]) -> str | None:
+        for key in keys if self.comments else ():
             if (found := key.search(self.comments)) and found[1] and found[1].strip():
                 return _NEXT_KEY.split(found[1], maxsplit=1)[0].strip().removesuffix("<ROOT>").rstrip()  # IBM's mark
         return None
@@ -64,7 +67,12 @@ class Record(NamedTuple):
             raise GraphError("not UTF-8")
         if "BACKOFF" in self.comments and _BACKOFF.search(self.comments):
             raise GraphError("the parser gave its BACKOFF graph")
-        return PARSERS[notation](self.body)
+        graph = PARSERS[notation](self.body)
+        if graph.placing.token_of and not graph.placing.tokens:
+            # Alignment marks count the tokens of ::tok, where there is one.
+            tokens = (self._comment(_SENTENCE_KEYS[1::-1]) or "").split()
+            return replace(graph, placing=graph.placing._replace(tokens=tokens))
+        return graph
 
     def refuse_other_kind(self, notation: str, origin: object) -> None:
         """A good graph of the wrong kind is a mistake in the command, and not a failed parse."""

@@ -1,7 +1,7 @@
 """The AMR-Transformer (Li and Flanigan 2022), with every ablation of its Tables 2 to 4."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -21,11 +21,12 @@ from fairseq_amr.models.base import (
 )
 from fairseq_amr.models.config import PRESETS, AmrTransformerConfig, Shapes
 from fairseq_amr.models.habits import explain_other_flags
+from fairseq_amr.modules.anchoring import AnchoredIntegration, Anchors
 from fairseq_amr.modules.cache import DecodingState
 from fairseq_amr.modules.decoder import Attentions, DecoderStack
 from fairseq_amr.modules.embedding import NodeEmbedding, Positions
 from fairseq_amr.modules.graph_encoders import GRAPH_ENCODERS
-from fairseq_amr.modules.integration import INTEGRATIONS
+from fairseq_amr.modules.integration import ANCHORED, INTEGRATIONS
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.text_encoder import TextEncoder
 
@@ -34,22 +35,31 @@ class AmrEncoder(PackedEncoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
         super().__init__(task.source_dictionary, table, config.max_source_positions)
         shapes, decoders = Shapes.of(config), str(config.decoders)
-        self.uses_graphs = decoders != "text"
-        integration = INTEGRATIONS[config.encoder_integration] if self.uses_graphs else None
+        self.uses_anchors = config.encoder_integration == ANCHORED
+        self.uses_graphs = decoders != "text" or self.uses_anchors
+        integration = INTEGRATIONS[config.encoder_integration] if decoders != "text" else None
+        if self.uses_anchors and decoders == "graph":
+            raise UserError("--encoder-integration anchored feeds the text decoder. Use --decoders text or both.")
         self.positions = Positions(max(config.max_source_positions, MAX_NODES), table.embedding_dim)
         self.text = TextEncoder(shapes.text_encoder) if decoders != "graph" or integration else None
         if self.uses_graphs:
             self.embed_nodes = NodeEmbedding(graph_symbol_count(task), table.embedding_dim)
-            self.graph = GRAPH_ENCODERS[config.graph_network](shapes.graph_encoder)
+        self.graph = GRAPH_ENCODERS[config.graph_network](shapes.graph_encoder) if decoders != "text" else None
         self.integration = integration(shapes.graph_encoder) if integration else None
+        self.anchored = AnchoredIntegration(shapes.text_encoder) if self.uses_anchors else None
 
     def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
         """D_in of each decoder."""
-        memories = {}
-        if self.text is not None:
-            memories["text"] = self.text(self._positioned(tokens.with_values(self.embed_tokens(tokens.values))))
+        memories, words, bias = {}, tokens.with_values(self.embed_tokens(tokens.values)), None
         if self.uses_graphs:
-            graph = self.graph(self._positioned(self.embed_nodes(graphs, self.embed_tokens)), graphs)
+            nodes = self.embed_nodes(graphs, self.embed_tokens)
+        if self.anchored is not None:
+            anchors = Anchors(tokens, nodes, graphs)
+            words, bias = self.anchored(words, nodes, anchors), partial(self.anchored.path_bias, anchors)
+        if self.text is not None:
+            memories["text"] = self.text(self._positioned(words), bias)
+        if self.graph is not None:
+            graph = self.graph(self._positioned(nodes), graphs)
             memories["graph"] = graph if self.integration is None else self.integration(memories["text"], graph)
         return memories
 

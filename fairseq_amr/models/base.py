@@ -71,6 +71,7 @@ def graph_symbol_count(task: Any) -> int:
 
 class PackedEncoder(FairseqEncoder):
     uses_graphs = False
+    uses_anchors = False
 
     def __init__(self, dictionary: Dictionary, table: nn.Embedding, max_positions: int) -> None:
         super().__init__(dictionary)

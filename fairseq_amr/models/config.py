@@ -19,8 +19,10 @@ class AmrTransformerConfig(TransformerHabits):
     """The defaults are the paper's English-German model."""
 
     # Plain strings, since an extension adds its names after this class is made.
-    encoder_integration: str = flag("mha", "how text and graph are joined: mha, direct, none, or an extension's")
-    decoders: Decoders = flag("both", "which decoders to sum; 'text' is a plain Transformer with no graph")
+    encoder_integration: str = flag(
+        "mha", "how text and graph are joined: mha, direct, anchored, none, or an extension's"
+    )
+    decoders: Decoders = flag("both", "which decoders to sum; 'text' reads no graph unless it is anchored")
     graph_network: str = flag("hgt", "the graph encoder: hgt, gat, grn, or an extension's")
 
     encoder_embed_dim: int = flag(512, "width of the whole model")

@@ -11,10 +11,11 @@ from omegaconf import OmegaConf
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.habits import TransformerHabits
+from fairseq_amr.modules.integration import ANCHORED
 from fairseq_amr.registry import UnknownName
 
 # They say how a model was made or is run, and not what it is.
-_NOT_STORED = {"init_text_from", "checkpoint_activations", *TransformerHabits.__dataclass_fields__}
+NOT_STORED = {"init_text_from", "checkpoint_activations", *TransformerHabits.__dataclass_fields__}
 # Two models can differ in these and still have weights of the same names and shapes.
 _UNSEEN_IN_WEIGHTS = [
     *("encoder_attention_heads", "activation_fn", "post_norm", "untie_embeddings", "untie_output"),
@@ -53,7 +54,7 @@ def portable_config(config: dict[str, Any]) -> dict[str, Any]:
     if kind is None:
         raise UnknownName(f"There is no architecture '{arch}'. If an extension defines it, name it with --user-dir.")
     if issubclass(kind, PackedModel):
-        names = {field.name for field in dataclasses.fields(MODEL_DATACLASS_REGISTRY[arch])} - _NOT_STORED
+        names = {field.name for field in dataclasses.fields(MODEL_DATACLASS_REGISTRY[arch])} - NOT_STORED
         return {name: value for name, value in config.items() if name in names}
     if kind is not TransformerModel:
         raise UserError(f"A model folder holds one of this plugin's models or fairseq's transformer, not '{arch}'.")
@@ -73,11 +74,15 @@ def first_difference(one: dict[str, Any], other: dict[str, Any]) -> str | None:
     """A setting that makes two flat configurations different models, though their weights may fit each other."""
     is_ours = "decoders" in one
     for name in _UNSEEN_IN_WEIGHTS:
-        is_idle = (is_ours and name in _NOT_STORED) or (name in _UNSEEN_IN_WEIGHTS[-3:] and not _reads_graphs(one))
+        is_idle = (is_ours and name in NOT_STORED) or (
+            name in _UNSEEN_IN_WEIGHTS[-3:] and not (reads_graphs(one) or reads_graphs(other))
+        )
         if name in one and name in other and not is_idle and str(one[name]) != str(other[name]):
             return f"--{name.replace('_', '-')} is {one[name]} in one and {other[name]} in the other"
     return None
 
 
-def _reads_graphs(config: dict[str, Any]) -> bool:
+def reads_graphs(config: dict[str, Any]) -> bool:
+    if config.get("encoder_integration") == ANCHORED:
+        return True
     return str(config.get("decoders")) != "text" and config.get("graph_network") != "none"

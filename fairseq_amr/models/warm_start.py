@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.models.settings import reads_graphs
 from fairseq_amr.modules.layers import ACTIVATIONS
 
 _SIZES = ["encoder_embed_dim", "encoder_attention_heads", "encoder_layers", "decoder_layers"]
@@ -40,7 +41,7 @@ class TextModel:
     def __init__(self, path: Path) -> None:
         self.checkpoint = Checkpoint.read(path)
         config, weights = self.checkpoint.model_config, self.checkpoint.state["model"]
-        if str(config.get("decoders")) == "text":
+        if not reads_graphs(config) and "decoders" in config:
             self.weights, post_norm = dict(weights), config["post_norm"]
         elif "decoder.layers.0.encoder_attn.out_proj.weight" in weights and _is_plain(config):
             self.weights, post_norm = _renamed(weights), not config["encoder_normalize_before"]
@@ -62,9 +63,12 @@ class TextModel:
         }
 
     def initialize(self, model: Any) -> None:
-        """The graph decoder's last norm starts at zero, so the model's output is the old one's."""
-        if set(model.decoder.stacks) != {"text", "graph"}:
-            raise UserError("--init-text-from needs --decoders both. For a text-only model, use --finetune-from-model.")
+        """All that the graph adds starts at zero, so the model's output is the old one's."""
+        if "text" not in model.decoder.stacks or not model.encoder.uses_graphs:
+            raise UserError(
+                "--init-text-from needs --decoders both, or --encoder-integration anchored. "
+                "For a text-only model, use --finetune-from-model."
+            )
         own = model.state_dict()
         text_side = {name for name in own if _TEXT_SIDE.match(name) and not name.endswith(".slopes")}
         for name in sorted(text_side | self.weights.keys()):
@@ -73,7 +77,9 @@ class TextModel:
                     f"{self.checkpoint.path} does not fit this model or these dictionaries: see its {name}."
                 )
         model.load_state_dict(own | self.weights)
-        for weight in model.decoder.stacks["graph"].norm.parameters():
+        if model.encoder.uses_anchors:
+            model.encoder.anchored.switch_off()
+        for weight in model.decoder.stacks["graph"].norm.parameters() if "graph" in model.decoder.stacks else ():
             torch.nn.init.zeros_(weight)
 
 

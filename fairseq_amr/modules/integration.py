@@ -39,7 +39,8 @@ class DirectIntegration(nn.Module):
         return text.followed_by(graph)
 
 
-# Without one, the graph decoder reads the graph's encoding as it is.
+ANCHORED = "anchored"
+# Without one, the graph decoder reads the graph's encoding as it is. Anchoring works inside the text encoder.
 INTEGRATIONS: Registry[Callable[[StackShape], nn.Module] | None] = Registry(
-    "integration", {"mha": AttentionIntegration, "direct": DirectIntegration, "none": None}
+    "integration", {"mha": AttentionIntegration, "direct": DirectIntegration, "none": None, ANCHORED: None}
 )

@@ -6,16 +6,16 @@ from itertools import chain
 from pathlib import Path
 
 from fairseq_amr.corpus.graph_alignment import AlignOptions, align_graphs
-from fairseq_amr.data.indexed import Integers
 from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import LeviGraph
+from fairseq_amr.graphs.pairing import parse_in_step
 from fairseq_amr.graphs.records import GraphFile, format_by_ending
 from fairseq_amr.parallel import chunked
 from fairseq_amr.parsers import Parser
 from fairseq_amr.serving.translator import Translator
 from fairseq_amr.text.lines import read_lines, rereadable
 
-# Lines, and their graphs as sidecar rows.
-Window = tuple[list[str], Sequence[Integers] | None]
+Window = tuple[list[str], Sequence[LeviGraph | None] | None]
 Report = Callable[[str], None]
 
 
@@ -32,9 +32,8 @@ def with_graph_file(
     with rereadable(source) as text, rereadable(graphs) as path, tempfile.TemporaryDirectory() as scratch:
         aligned = align_graphs(text, GraphFile.open(path, translator.graph_format), Path(scratch, "graphs"), options)
         report(aligned.summary())
-        blocks = aligned.scanned.encode(aligned.graph_of_line, translator.folder.graph_vocabulary)
-        rows = chain.from_iterable(block.split() for block in blocks)
-        yield from zip(chunked(read_lines(text), size), chunked(rows, size), strict=True)
+        parsed = chain.from_iterable(aligned.scanned.stored(aligned.graph_of_line))
+        yield from zip(chunked(read_lines(text), size), chunked(parsed, size), strict=True)
 
 
 def with_parser(
@@ -47,7 +46,7 @@ def with_parser(
         for number, (_, cause) in enumerate(records, done + 1):
             if cause:
                 report(f"Line {number} is translated without a graph: {cause}")
-        yield lines, translator.encode_graphs(lines, [None if cause else text for text, cause in records])[0]
+        yield lines, parse_in_step(lines, [None if cause else text for text, cause in records], parser.graph_format)[0]
         done += len(lines)
 
 

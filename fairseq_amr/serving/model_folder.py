@@ -17,7 +17,7 @@ from fairseq_amr.data.staging import latest
 from fairseq_amr.data.vocabulary import GraphVocabulary
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
-from fairseq_amr.models.settings import portable_config
+from fairseq_amr.models.settings import NOT_STORED, portable_config
 from fairseq_amr.registry import UnknownName
 
 from fairseq.data import Dictionary  # isort: skip
@@ -115,7 +115,7 @@ class ModelFolder:
         """The model, with random weights."""
         try:
             config = portable_config({**self.config, "_name": self.arch})
-            if unknown := self.config.keys() - config.keys():
+            if unknown := self.config.keys() - config.keys() - NOT_STORED:
                 raise UnknownName(f"The model has a setting '{min(unknown)}', which '{self.arch}' lacks here.")
             kind = MODEL_DATACLASS_REGISTRY.get(self.arch, argparse.Namespace)
             return ARCH_MODEL_REGISTRY[self.arch].build_model(kind(**config), self)

@@ -8,14 +8,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import penman
 import torch
 
-from fairseq_amr.data.batch import GraphBatch
-from fairseq_amr.data.indexed import Integers
+from fairseq_amr.data.encoding import encode_graphs
 from fairseq_amr.data.vocabulary import END
 from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.graphs.pairing import parse_in_step
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B, Generator
 from fairseq_amr.serving.model_folder import ModelFolder, description_of
@@ -105,37 +104,28 @@ class Translator:
         if isinstance(sentences, str) or isinstance(graphs, str | penman.Graph):
             raise TypeError("Sentences and graphs come in lists, also when there is only one.")
         lines = list(sentences)
-        rows = None
+        parsed = None
         if self.graph_format != "none":
             if graphs is None:
                 raise UserError(f"This model reads {self.graph_format} graphs. Pass one, or None, for each sentence.")
             texts = [penman.encode(graph) if isinstance(graph, penman.Graph) else graph for graph in graphs]
-            rows, failures = self.encode_graphs(lines, texts)
+            parsed, failures = parse_in_step(lines, texts, self.graph_format)
             _warn(f"Graph {index + 1} failed, and was left out: {cause}" for index, cause in failures.items())
-        results = self.search_encoded(lines, rows, SearchOptions(**options))
+        results = self.search_parsed(lines, parsed, SearchOptions(**options))
         _warn(f"Sentence {number} {result.problem}" for number, result in enumerate(results, 1) if result.problem)
         return results
 
-    def encode_graphs(self, lines: list[str], texts: list[str | None]) -> tuple[list[Integers], dict[int, str]]:
-        graphs, failures = parse_in_step(lines, texts, self.graph_format)
-        return [np.array(self.folder.graph_vocabulary.encode(graph)) for graph in graphs], failures
-
-    def search_encoded(
+    def search_parsed(
         self,
         lines: list[str],
-        rows: Sequence[Integers] | None,
+        graphs: Sequence[LeviGraph | None] | None,
         options: SearchOptions,
         advance: Callable[[int], object] = int,
     ) -> list[Result]:
-        """`rows` are graphs as sidecars hold them. Without them, every sentence gets the placeholder."""
+        """Without graphs, every sentence gets the placeholder."""
         if not 1 <= options.nbest <= options.beam:
             raise UserError(f"nbest ({options.nbest}) must be between 1 and the beam size ({options.beam}).")
         data, limit = self.folder.data, self._model.max_positions()[0]
-        graphs = None
-        if self.graph_format != "none":
-            if rows is None or self.folder.graph_control == "empty":
-                rows = [np.array(data.vocabulary.encode(None))] * len(lines)
-            graphs = GraphBatch(list(rows))
         results, sources = [Result([])] * len(lines), {}
         for index, line in enumerate(lines):
             if is_blank(line):
@@ -146,18 +136,27 @@ class Translator:
                     [], f"is not translated: it has {len(tokens):,} pieces, and the model takes {limit:,}"
                 )
             else:
-                sources[index] = torch.tensor(tokens)
+                sources[index] = tokens
         generator = self._generator(options)
         for batch in _batches({index: len(tokens) for index, tokens in sources.items()}, options):
-            source = data_utils.collate_tokens([sources[index] for index in batch], generator.pad, left_pad=True)
-            inputs = {"src_tokens": source.to(next(self._model.parameters()).device)}
-            if graphs:
-                inputs["graphs"] = graphs.select(batch)
+            inputs = self._inputs(
+                [sources[index] for index in batch], [graphs[index] if graphs else None for index in batch]
+            )
             for index, found in zip(batch, generator.generate([self._model], {"net_input": inputs}), strict=True):
                 problem = "reached the output length limit, and may be cut short" if found[0]["cut"] else None
                 results[index] = Result(list(map(self._translation, found[: options.nbest])), problem)
             advance(len(batch))
         return results
+
+    def _inputs(self, sources: list[list[int]], graphs: list[LeviGraph | None]) -> dict[str, Any]:
+        folder, device = self.folder, next(self._model.parameters()).device
+        padded = data_utils.collate_tokens(
+            list(map(torch.tensor, sources)), folder.source_dictionary.pad(), left_pad=True
+        )
+        if self.graph_format == "none":
+            return {"src_tokens": padded.to(device)}
+        encoded = encode_graphs(folder.data, sources, graphs, folder.graph_control, self._model.encoder.uses_anchors)
+        return {"src_tokens": padded.to(device), "graphs": encoded}
 
     def _generator(self, options: SearchOptions) -> Generator:
         return Generator(

@@ -3,7 +3,8 @@
 import argparse
 import itertools
 import logging
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from fairseq.data import ConcatDataset, Dictionary
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
-from fairseq_amr.data.dataset import GraphPairDataset, Sidecar, controlled_order
+from fairseq_amr.data.dataset import Anchors, Chains, GraphPairDataset, Sidecar, controlled_order
+from fairseq_amr.data.encoding import encode_graphs
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import refuse_damaged
 from fairseq_amr.data.vocabulary import GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.checkpoint import STATE_KEY
 from fairseq_amr.models.warm_start import TextModel
@@ -52,8 +55,9 @@ class AmrTranslationTask(TranslationTask):
         roots = utils.split_paths(cfg.data)
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
         self._models_use_graphs: list[bool] = []
+        self._uses_anchors, self._saved_control = False, "none"
         self._dropped = np.empty(0, dtype=bool)
-        self._typed_graphs: list[Any] = []
+        self._typed_graphs: list[LeviGraph | None] = []
         self._interactive: InteractiveGraphs | None = None
 
     @classmethod
@@ -99,14 +103,16 @@ class AmrTranslationTask(TranslationTask):
         if text_model:
             text_model.initialize(model)
         self._models_use_graphs.append(isinstance(model, PackedModel) and model.encoder.uses_graphs)
+        self._uses_anchors |= isinstance(model, PackedModel) and model.encoder.uses_anchors
         return model
 
     def state_dict(self) -> dict[str, Any]:
-        return {STATE_KEY: self._identity}
+        return {STATE_KEY: {**self._identity, "graph_control": str(self.cfg.graph_control or "none")}}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if STATE_KEY in state_dict:
             check_identity(state_dict[STATE_KEY], self.folders[0])
+            self._saved_control = state_dict[STATE_KEY].get("graph_control", "none")
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -124,10 +130,8 @@ class AmrTranslationTask(TranslationTask):
         except FileNotFoundError:
             raise UserError(f"{folder.root} has no split named '{split}'.") from None
         if self.uses_graphs:
-            text = self.datasets[split]
-            control = self.cfg.graph_control or (task_cfg or {}).get("graph_control") or "none"
-            order = controlled_order(str(control), len(text), split)
-            self.datasets[split] = GraphPairDataset(text, self._graphs(folder, split, combine), order)
+            control = str(self.cfg.graph_control or (task_cfg or {}).get("graph_control") or "none")
+            self.datasets[split] = self._with_graphs(self.datasets[split], folder, split, combine, control)
         if self.cfg.eval_bleu and folder.manifest.text and split != self.cfg.train_subset:
             paths = [folder.raw(name, folder.target) for name in _joined_splits(folder, split, combine)]
             if all(path.exists() for path in paths):
@@ -135,11 +139,17 @@ class AmrTranslationTask(TranslationTask):
                 references[0] *= self.cfg.upsample_primary if len(paths) > 1 else 1
                 self.datasets[split] = WithReferences(self.datasets[split], list(itertools.chain(*references)))
 
-    def _graphs(self, folder: DataFolder, split: str, combine: bool) -> Any:
-        sidecars = [Sidecar(folder, name, self.graph_vocabulary) for name in _joined_splits(folder, split, combine)]
-        if len(sidecars) == 1:
-            return sidecars[0]
-        return ConcatDataset(sidecars, [self.cfg.upsample_primary] + [1] * (len(sidecars) - 1))
+    def _with_graphs(self, text: Any, folder: DataFolder, split: str, combine: bool, control: str) -> GraphPairDataset:
+        if control == "chain":
+            return GraphPairDataset(text, Chains(text, folder.anchoring, 0), Chains(text, folder.anchoring, 1))
+
+        def joined(read: Callable[[str], Any]) -> Any:
+            parts = list(map(read, _joined_splits(folder, split, combine)))
+            return ConcatDataset(parts, [self.cfg.upsample_primary] + [1] * (len(parts) - 1)) if parts[1:] else parts[0]
+
+        graphs = joined(lambda name: Sidecar(folder, name, self.graph_vocabulary))
+        anchors = joined(partial(Anchors, folder)) if self._uses_anchors else None
+        return GraphPairDataset(text, graphs, anchors, controlled_order(control, len(text), split))
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
         # Here and not in the dataset: fairseq's data workers outlive an epoch and never hear of the next.
@@ -207,7 +217,7 @@ class AmrTranslationTask(TranslationTask):
 
     def get_interactive_tokens_and_lengths(self, lines: list[str], encode_fn: Any) -> Any:
         if self.uses_graphs:
-            self._typed_graphs = graphs_after_tabs(lines, self.graph_vocabulary)
+            self._typed_graphs = graphs_after_tabs(lines, self.graph_vocabulary.graph_format)
         return super().get_interactive_tokens_and_lengths([line.partition("\t")[0] for line in lines], encode_fn)
 
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Any:
@@ -216,7 +226,12 @@ class AmrTranslationTask(TranslationTask):
             return text
         if constraints is not None:
             raise UserError("--constraints and graphs both follow a tab, so they cannot be used together.")
-        self._interactive = InteractiveGraphs(text, self._typed_graphs)
+        sources, control = (
+            [tokens.tolist() for tokens in src_tokens],
+            str(self.cfg.graph_control or self._saved_control),
+        )
+        graphs = encode_graphs(self.folders[0], sources, self._typed_graphs, control, self._uses_anchors)
+        self._interactive = InteractiveGraphs(text, graphs)
         return self._interactive
 
     def inference_step(self, generator: Any, models: list[Any], sample: dict[str, Any], **kwargs: Any) -> Any:

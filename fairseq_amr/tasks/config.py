@@ -21,7 +21,7 @@ class AmrTranslationConfig(TranslationConfig):
     no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
     graph_control: Optional[GraphControl] = flag(  # noqa: UP045
-        None, "give sentences other sentences' graphs, or none (default: as the checkpoint was trained)"
+        None, "other sentences' graphs, none, or a chain of the words (default: as the checkpoint was trained)"
     )
     post_process: Optional[str] = II("common_eval.post_process")  # noqa: UP045
     seed: int = II("common.seed")
