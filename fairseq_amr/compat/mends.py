@@ -1,6 +1,7 @@
 """Mends to a loaded fairseq. They apply once the plugin is registered, and edit no installed file."""
 
 import functools
+import logging
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -88,6 +89,8 @@ def _recognize_named_validation_sets() -> None:
 
 
 def _quieten_libraries() -> None:
+    # fairseq's scorer tokenizes first, and sacreBLEU then tells the user to detokenize.
+    logging.getLogger("sacrebleu").setLevel(logging.ERROR)
     for message in (
         r"(?s).*version_base parameter",
         r".*hydra\.experimental",

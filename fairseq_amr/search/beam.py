@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fairseq_amr.models.base import PackedModel, Stepper
 from fairseq_amr.search.rules import Rule
-from fairseq_amr.search.stopping import may_still_win
+from fairseq_amr.search.stopping import may_still_win, standing
 
 Hypothesis = dict[str, Any]
 # A hypothesis's tokens and running scores before its end, and its score with the end.
@@ -71,7 +71,7 @@ class BeamSearch:
                 row, total = parents[slot, rank], scores[slot, rank]
                 finished[sentences[slot]].append((tokens[row].copy(), totals[row].copy(), total))
                 room[slot] -= 1
-                best[slot] = max(best[slot], total / (step + 1) ** self.length_penalty)
+                best[slot] = max(best[slot], standing(total, step + 1, self.length_penalty))
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
             leaders = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0]
             hopeful = may_still_win(leaders, step + 1, best, limits, self.length_penalty) & (beams > 1)

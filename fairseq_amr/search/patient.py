@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairseq_amr.search.beam import Hypothesis
-from fairseq_amr.search.stopping import may_still_win
+from fairseq_amr.search.stopping import may_still_win, standing
 
 
 class PatientSearch:
@@ -26,7 +26,7 @@ class PatientSearch:
         scores, is_end = totals.float().cpu().numpy(), (words == self._eos).cpu().numpy()
         ended = np.where(is_end, scores, -np.inf)[:, : self._beams]
         self._room -= (ended > -np.inf).sum(1)
-        self._best = np.maximum(self._best, ended.max(1) / (step + 1) ** self._penalty)
+        self._best = np.maximum(self._best, standing(ended.max(1), step + 1, self._penalty))
         leaders = np.where(is_end, -np.inf, scores).max(1)
         hopeful = may_still_win(leaders, step + 1, self._best, self._limits, self._penalty)
         self._was_over = self._is_over
