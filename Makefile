@@ -8,7 +8,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,amrlib,spacy]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,amrlib,import,spacy]'
 	$(BIN)/python -m pip install --quiet --no-deps fairseq==0.12.2
 	touch $@
 

@@ -36,12 +36,12 @@ def load() -> None:
     from fairseq_amr.optim.muon import tag_matrices
     from fairseq_amr.search.generator import generator_for
     from fairseq_amr.tasks.amr_translation import TASK
-    from fairseq_amr.tasks.defaults import adjust_flags
+    from fairseq_amr.tasks.defaults import adjust_flags, implied_flags
     from fairseq_amr.tasks.identity import check_resumed
 
     mends.apply(before_optimizer=tag_matrices, generator_for=generator_for)
     checkpoints.apply(check_resumed)
-    commands.apply(TASK, adjust_flags)
+    commands.apply(TASK, implied_flags, adjust_flags)
 
 
 def load_extension(user_dir: Path | None) -> None:

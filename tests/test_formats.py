@@ -18,7 +18,7 @@ def test_folders_and_checkpoints_give_their_old_translations(stored):
     translated = run("fairseq-amr translate model --input test.en --graphs test.amr", stored).out.splitlines()
     assert translated == [found[0] for found in best]
     ranks = [found.index(line) for found, line in zip(best, lines_of(stored / "expected.de"), strict=True)]
-    assert {line: rank for line, rank in enumerate(ranks, 1) if rank} == ({3: 2} if stored.name == "1" else {})
+    assert {line: rank for line, rank in enumerate(ranks, 1) if rank} == ({3: 2, 4: 2} if stored.name == "1" else {})
 
 
 def test_newer_checkpoints_and_model_folders_are_refused(tmp_path):

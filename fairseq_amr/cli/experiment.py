@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
-from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, RECIPES, SYSTEMS, UNANCHORED_SYSTEMS
+from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, FINETUNE, RECIPES, SYSTEMS, UNANCHORED_SYSTEMS, UNTOUCHED
 
 _OUR_OWN_FLAGS = {"--seed": "--seeds", "--arch": "--preset", "-a": "--preset", "--save-dir": "--output"}
 
@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"default: {' '.join(DEFAULT_SYSTEMS)}; any of: {' '.join(SYSTEMS)}",
     )
     parser.add_argument("--seeds", nargs="+", default=["1", "2", "3"], metavar="N", help="default: 1 2 3")
-    parser.add_argument("--recipe", choices=RECIPES, default="small")
+    parser.add_argument("--recipe", choices=RECIPES, help="default: small, or finetune after `prepare --model`")
+    parser.add_argument("--model", type=Path, metavar="MODEL", help="where the model of `prepare --model` is now")
     parser.add_argument("--preset", metavar="ARCH", help="the Transformer preset (default: the recipe's)")
     parser.add_argument(
         "--data",
@@ -86,10 +87,13 @@ def _plan(args: argparse.Namespace) -> Any:
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.experiment.plan import Plan
 
-    data, recipe = DataFolder.open(args.folder, args.source_lang, args.target_lang), RECIPES[args.recipe]
-    named = args.systems or (DEFAULT_SYSTEMS if data.has_anchors else UNANCHORED_SYSTEMS)
-    if named is UNANCHORED_SYSTEMS:
-        _show(f"# {data.root} has no anchors, so this tests the paper's model. Prepare it again for the anchored one.")
+    data = DataFolder.open(args.folder, args.source_lang, args.target_lang)
+    base = args.model or (data.manifest.base_model and Path(data.manifest.base_model)) or None
+    name = args.recipe or (FINETUNE if base else "small")
+    if name == FINETUNE and not (base and base.is_dir()):
+        raise UserError(f"The recipe '{FINETUNE}' needs the model of `prepare --model`. Name its folder with --model.")
+    recipe, base = RECIPES[name], base if name == FINETUNE else None
+    named = [UNTOUCHED] * bool(base) + (args.systems or _default_systems(data, base))
     systems, seeds = (list(dict.fromkeys(",".join(words).split(","))) for words in (named, args.seeds))
     if not all(map(str.isdecimal, seeds)):
         raise UserError("--seeds takes whole numbers.")
@@ -100,7 +104,22 @@ def _plan(args: argparse.Namespace) -> Any:
     decoding = ["--beam", "5", "--max-tokens", "4096", *args.generate_flags]
     preset = args.preset or recipe.preset
     numbers = list(map(int, seeds))
-    return Plan(data, others, args.output, systems, numbers, recipe, preset, args.passed_on, decoding, args.user_dir)
+    return Plan(
+        data, others, args.output, systems, numbers, recipe, preset, args.passed_on, decoding, args.user_dir, base
+    )
+
+
+def _default_systems(data: Any, base: Path | None) -> list[str]:
+    from fairseq_amr.models.model_folder import description_of
+
+    if base and (description_of(base) or {}).get("graph_format") != "none":
+        return ["amr"]  # it has no flags of its own, so the model goes on as it is
+    if data.manifest.graph_format == "none":
+        return ["text"]
+    if data.has_anchors:
+        return DEFAULT_SYSTEMS
+    _show(f"# {data.root} has no anchors, so this tests the paper's model. Prepare it again for the anchored one.")
+    return UNANCHORED_SYSTEMS
 
 
 def _conclude(jobs: list[Any], settings: Any, args: argparse.Namespace) -> None:

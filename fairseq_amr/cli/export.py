@@ -29,12 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     plugin.load_extension(args.user_dir)
     from fairseq_amr.data.folder import DataFolder
+    from fairseq_amr.models.model_folder import description_of
     from fairseq_amr.serving.averaging import CHECKPOINT_NAMES, choose_checkpoints, write_average
     from fairseq_amr.serving.export import export_model
     from fairseq_amr.serving.tokenization import subwords_of, text_settings_of
+    from fairseq_amr.tasks.starting_model import read_model
 
     data = DataFolder.open(args.data, args.source_lang, args.target_lang)
-    checkpoints = choose_checkpoints(args.checkpoints, args.last, args.best)
+    if len(args.checkpoints) == 1 and description_of(args.checkpoints[0]):
+        checkpoints = [read_model(args.checkpoints[0], data)]
+    else:
+        checkpoints = choose_checkpoints(args.checkpoints, args.last, args.best)
     if args.output.suffix == ".pt":
         read = [
             each for path in args.checkpoints for each in (path.glob(CHECKPOINT_NAMES) if path.is_dir() else [path])

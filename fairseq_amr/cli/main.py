@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from fairseq_amr import __version__
-from fairseq_amr.cli import binarize, experiment, export, inspect, parse, prepare, score, translate
+from fairseq_amr.cli import binarize, experiment, export, import_, inspect, parse, prepare, score, translate
 from fairseq_amr.errors import ERROR_PREFIX, UserError
 
-_COMMANDS = [parse, prepare, binarize, inspect, export, translate, score, experiment]
+_COMMANDS = [import_, parse, prepare, binarize, inspect, export, translate, score, experiment]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+        name = module.__name__.rpartition(".")[2].rstrip("_")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -1,7 +1,10 @@
 """Turn raw parallel text, and its graphs if any, into a data folder."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
+from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 
 
@@ -23,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-ratio", type=float, default=9, metavar="R", help="most uneven training pair (default: 9 to 1)"
     )
+    parser.add_argument("--model", type=Path, metavar="MODEL", help="prepare for training on from this model folder")
     flags.add_subwords(parser, "use this subword model, and learn none")
 
 
@@ -34,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_amr.errors import UserError
 
     splits = named_splits(args.trainpref, args.validpref, args.testpref)
+    model = _model_for(args) if args.model else None
     if args.trainpref and len({args.source_lang, args.target_lang} - {None}) < 2:
         raise UserError("Give two different language codes with -s and -t: they are the files' endings.")
     opener = DataFolder if args.trainpref and not args.destdir.exists() else DataFolder.open
@@ -51,5 +56,22 @@ def run(args: argparse.Namespace) -> None:
         flags.alignment_from(args),
         args.overwrite,
         flags.repeatable_command(args),
+        model,
     )
     flags.note("\n".join(job.run()))
+
+
+def _model_for(args: argparse.Namespace) -> Any:
+    """Its languages are the default. Others are allowed, unless the model is told its languages with every source."""
+    plugin.load_extension(None)
+    from fairseq_amr.errors import UserError
+    from fairseq_amr.models.model_folder import ModelFolder
+    from fairseq_amr.scoring.languages import short_code
+
+    model = ModelFolder.open(args.model)
+    own = model.data.source, model.data.target
+    asked = args.source_lang, args.target_lang = args.source_lang or own[0], args.target_lang or own[1]
+    is_told = model.config.get("source_prefix") or model.config.get("source_suffix")
+    if is_told and [short_code(code) or code for code in asked] != [short_code(code) or code for code in own]:
+        raise UserError(f"{args.model} was imported for {'-'.join(own)}. Import it again for {'-'.join(asked)}.")
+    return model.data

@@ -41,7 +41,7 @@ def _check_what_training_starts_from(check: ResumeCheck) -> None:
         is_to_come = Path(path).parent.resolve() == Path(self.cfg.checkpoint.save_dir).resolve()
         if not PathManager.isfile(path) and (Path(path).is_dir() or not is_to_come):
             fault = "is a folder" if Path(path).is_dir() else "does not exist"
-            raise UserError(f"{path} {fault}. To start from a model, name its checkpoint, a .pt file.")
+            raise UserError(f"{path} {fault}. Name a checkpoint, or give a model folder to --finetune-from-model.")
         read = checkpoint_utils.load_checkpoint_to_cpu
 
         def read_and_check(*args: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,8 @@ from fairseq_amr.compat.messages import print_mistakes_plainly
 Adjust = Callable[[argparse.Namespace, set[str]], None]
 
 
-def apply(default_task: str, adjust: Adjust) -> None:
+def apply(default_task: str, implied: Callable[[list[str]], list[str]], adjust: Adjust) -> None:
+    """`implied` gives flags that follow from a command line. They go first, so that typed ones overrule them."""
     stock = options.parse_args_and_arch
 
     @functools.wraps(stock)
@@ -25,13 +26,14 @@ def apply(default_task: str, adjust: Adjust) -> None:
         suppress_defaults: bool = False,
         modify_parser: Callable[[argparse.ArgumentParser], None] | None = None,
     ) -> Any:
-        typed = {word.partition("=")[0] for word in (sys.argv if input_args is None else input_args)}
+        words = sys.argv[1:] if input_args is None else input_args
+        typed = {word.partition("=")[0] for word in words}
         if "--user-dir" not in typed:
             return stock(parser, input_args, parse_known, suppress_defaults, modify_parser)
         print_mistakes_plainly()
         if parser.get_default("task") in (None, "translation"):
             parser.set_defaults(task=default_task)
-        result = stock(parser, input_args, parse_known, suppress_defaults, modify_parser)
+        result = stock(parser, implied(words) + words, parse_known, suppress_defaults, modify_parser)
         if not suppress_defaults:
             args = result[0] if parse_known else result
             args.tpu = "--tpu" in typed  # fairseq takes --bf16 to mean a TPU

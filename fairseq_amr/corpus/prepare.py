@@ -7,25 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_amr.corpus.cleaning import Cleaning, hold_out
+from fairseq_amr.corpus.dictionaries import Dictionaries
 from fairseq_amr.corpus.graph_alignment import AlignedGraphs, AlignOptions, align_graphs
 from fairseq_amr.corpus.prefixes import Split
 from fairseq_amr.corpus.split_writer import Corpus, Part, write_part
-from fairseq_amr.corpus.target_trees import symbols_for
 from fairseq_amr.corpus.text_alignment import check_blank_lines
 from fairseq_amr.corpus.text_scan import count_pairs, tokenize_corpus
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.manifest import Manifest, TextSettings
 from fairseq_amr.data.staging import staged
-from fairseq_amr.data.vocabulary import GraphVocabulary, fingerprint, write_dictionary
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.records import GraphFile
 from fairseq_amr.text.codec import Codec
-from fairseq_amr.text.learn_subwords import learn_subwords
 from fairseq_amr.text.lines import find_file, require_file
 from fairseq_amr.text.subwords import Subwords
-
-DEFAULT_VOCAB_SIZE = 8000
-_SUBWORD_SAMPLE_PAIRS = 500_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,7 @@ class Preparation:
     options: AlignOptions
     overwrite: bool
     command: str
+    model: DataFolder | None = None  # a model folder, whose tokenization and dictionaries to take
 
     def run(self) -> list[str]:
         """The summary."""
@@ -55,7 +51,7 @@ class Preparation:
             parts = [part for split, corpus in zip(splits, corpora, strict=True) for part in self._parts(split, corpus)]
             output = self.folder.at(stage.files)
             if is_new:
-                self._learn(parts[0], corpora, manifest, output)
+                self._write_dictionaries(parts[0], corpora, manifest, output)
             stage.obsolete = [name for name in ours if is_new or _is_of(name, parts)]
             # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
             stored = self.folder.at(stage.files if is_new else self.folder.root)
@@ -68,7 +64,8 @@ class Preparation:
         return [*graphs, *(part.summary() for part in parts), f"Wrote {self.folder.root}: {size:,} symbols."]
 
     def _inputs(self, splits: list[Split]) -> list[Path]:
-        return [path for split in splits for path in split.files(self.folder.source, self.folder.target)]
+        files = [path for split in splits for path in split.files(self.folder.source, self.folder.target)]
+        return files + (self.model.definition_files() if self.model else [])
 
     def _new_manifest(self) -> tuple[Manifest, list[Split]]:
         self.folder.check_room()
@@ -81,6 +78,13 @@ class Preparation:
             raise UserError("--target-tree learns its own subword model. Leave out --bpe.")
         has_amr = any(find_file(split.graph_path("amr", self.folder.source)) for split in self.splits)
         graph_format = self.graph_format or ("amr" if has_amr else "none")
+        if self.model:
+            if self.moses is not None or self.target_tree or self.subwords:
+                raise UserError("--model brings its own tokenization. Leave out --moses, --target-tree and --bpe.")
+            own = self.model.manifest
+            graph_format = self.graph_format or (graph_format if own.graph_format == "none" else own.graph_format)
+            base = str(self.model.root.resolve())
+            return Manifest(graph_format, text=own.text or TextSettings(False), base_model=base), self.splits
         text = TextSettings(bool(self.moses), target_tree=bool(self.target_tree), composes=True)
         return Manifest(graph_format, text=text), self.splits
 
@@ -90,7 +94,7 @@ class Preparation:
             raise UserError(f"{self.folder.root} was not made by `prepare`. A new folder needs --trainpref.")
         agrees = self.graph_format in (None, manifest.graph_format) and self.moses in (None, manifest.text.moses)
         agrees &= self.target_tree in (None, manifest.text.target_tree)
-        if not agrees or self.subwords not in (None, self.folder.subwords) or self.holdout:
+        if not agrees or self.subwords not in (None, self.folder.subwords) or self.holdout or self.model:
             raise UserError(f"Sets added to {self.folder.root} are prepared as it was. Give only their prefixes.")
         known = {made["prefix"]: name for name, made in manifest.provenance.items() if made["whole"]}
         taken, splits = set(manifest.provenance), []
@@ -124,17 +128,17 @@ class Preparation:
             self._trees(split, texts[1], scratch) if manifest.text.target_tree and len(texts) > 1 else None
             for split, texts in zip(splits, paths, strict=True)
         ]
-        corpora = []
+        corpora, text = [], manifest.text
         codecs = [
-            Codec(source, target, manifest.text.moses, composes=manifest.text.composes),
-            Codec(target, source, manifest.text.moses and not manifest.text.target_tree),
+            Codec(source, target, text.moses, text.escapes, composes=text.composes),
+            Codec(target, source, text.moses and not text.target_tree, text.escapes),
         ]
         for split, texts, count, *aligned in zip(splits, paths, counts, graphs, trees, strict=True):
             store, workers = scratch / split.name, self.options.workers
-            text = tokenize_corpus(texts, codecs[: len(texts)], count, store, bool(self.holdout), workers)
+            scanned = tokenize_corpus(texts, codecs[: len(texts)], count, store, bool(self.holdout), workers)
             if len(texts) > 1:
-                check_blank_lines(texts, text.lengths)
-            corpora.append(Corpus(split.prefix, texts, text, *aligned))
+                check_blank_lines(texts, scanned.lengths)
+            corpora.append(Corpus(split.prefix, texts, scanned, *aligned))
         return corpora
 
     def _trees(self, split: Split, text: Path, scratch: Path) -> AlignedGraphs | None:
@@ -164,27 +168,16 @@ class Preparation:
             lines = np.setdiff1d(lines, np.concatenate([shared, *sets]), assume_unique=True)
         return [Part("train", corpus, lines, dropped), *held]
 
-    def _learn(self, train: Part, corpora: list[Corpus], manifest: Manifest, output: DataFolder) -> None:
-        subwords = self.subwords
-        if subwords is None:
-            # At random and not at a stride, which could fall in step with a corpus's own structure.
-            sample = np.random.default_rng(0).permutation(train.lines)[:_SUBWORD_SAMPLE_PAIRS]
-            lines = [line for side in (0, 1) for line in train.corpus.text.lines(side, sample)]
-            subwords = learn_subwords(lines, self.vocab_size or DEFAULT_VOCAB_SIZE)
-        symbols = subwords.symbols(itertools.chain(*(train.corpus.text.lines(side, train.lines) for side in (0, 1))))
-        if train.corpus.trees:
-            symbols += symbols_for(corpus.trees for corpus in corpora if corpus.trees)
-        for language in (output.source, output.target):
-            write_dictionary(output.dictionary(language), symbols)
-        manifest.dictionary = fingerprint(output.source_symbols)
-        output.write_subwords(subwords, manifest)
-        if graphs := train.corpus.graphs:
-            labels = graphs.scanned.labels_of(graphs.graph_of_line[train.lines])
-            vocabulary = GraphVocabulary.learn(
-                labels, output.source_symbols, manifest.graph_format, subwords, composes=True
+    def _write_dictionaries(self, train: Part, corpora: list[Corpus], manifest: Manifest, output: DataFolder) -> None:
+        if self.model:
+            dictionaries = Dictionaries.extend(train, self.model, self.vocab_size)
+            added = len(dictionaries.target) - len(self.model.target_index)
+            train.notes.extend(
+                [f"  added {added:,} pieces to the model's, for text that it cannot spell"] * bool(added)
             )
-            output.write_vocabulary(vocabulary, manifest)
-        manifest.write(output.manifest_path)
+        else:
+            dictionaries = Dictionaries.learn(train, corpora, self.subwords, self.vocab_size)
+        dictionaries.write(output, manifest, train, self.model)
 
     def _text_only_note(self) -> str:
         trees = find_file(self.splits[0].graph_path("conllu", self.folder.source))

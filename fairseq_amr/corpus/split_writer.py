@@ -12,7 +12,7 @@ from fairseq_amr.corpus.text_scan import Tokenized
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import Integers, Rows, RowWriter, smallest_dtype
 from fairseq_amr.data.manifest import Manifest
-from fairseq_amr.data.vocabulary import END
+from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS, UNKNOWN
 from fairseq_amr.graphs.pairing import pick
 from fairseq_amr.parallel import chunked
 from fairseq_amr.progress import counted
@@ -69,11 +69,16 @@ def write_part(
         encoded = (
             trees.encode(part.lines, itertools.chain.from_iterable(chunks))
             if trees
-            else _encode(chunks, stored, options)
+            else _encode(chunks, stored, bool(side), options)
         )
-        with RowWriter(output.text(part.name, language), smallest_dtype(len(stored.source_symbols))) as writer:
+        symbols, unknown = len(SPECIAL_SYMBOLS) + len(stored.target_index if side else stored.symbol_index), 0
+        with RowWriter(output.text(part.name, language), smallest_dtype(symbols)) as writer:
             for rows in encoded:
                 writer.append(rows)
+                unknown += int((rows.values == UNKNOWN).sum())
+        part.notes.extend(
+            [f"  {unknown:,} pieces of {language} are not in the dictionary, and are <unk>"] * bool(unknown)
+        )
         part.notes.extend(trees.summary() if trees and corpus.trees else [])
         if part.name != "train":
             _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
@@ -92,11 +97,10 @@ def write_part(
     }
 
 
-def _encode(chunks: Iterable[list[str]], folder: DataFolder, options: AlignOptions) -> Iterator[Rows]:
-    assert folder.subwords
-    index = folder.symbol_index
+def _encode(chunks: Iterable[list[str]], folder: DataFolder, is_target: bool, options: AlignOptions) -> Iterator[Rows]:
+    index, subwords = folder.target_index if is_target else folder.symbol_index, folder.subwords
     for lines in chunks:
-        pieces = folder.subwords.split_all(lines, options.workers)
+        pieces = subwords.split_all(lines, options.workers, is_target) if subwords else map(str.split, lines)
         yield Rows.of([[*map(index.__getitem__, line), END] for line in pieces])
 
 

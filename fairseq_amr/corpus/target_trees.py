@@ -42,7 +42,7 @@ class TreeEncoder:
     mismatches: list[str] = field(default_factory=list)
 
     def encode(self, numbers: Integers, lines: Iterable[str]) -> Iterator[Rows]:
-        index = self.folder.symbol_index
+        index = self.folder.target_index
         assert self.folder.subwords
         items = chunked(zip(numbers.tolist(), lines, self._bodies(numbers), strict=True))
         for chunk in ordered_map(partial(_linearize_chunk, self.folder.subwords), items, self.options.workers):

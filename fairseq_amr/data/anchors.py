@@ -7,13 +7,15 @@ Both are 0 where there is none.
 import re
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
 
 from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS
 from fairseq_amr.graphs.anchors import find_anchors
 from fairseq_amr.graphs.levi import MAX_NODES, LeviGraph
-from fairseq_amr.text.subwords import SPACE_MARK, Subwords
+from fairseq_amr.text.pieces import SPACE_MARK
+from fairseq_amr.text.pretrained import bytes_of
+from fairseq_amr.text.subwords import Subwords
 
 # Tags are hashed into this many rows, so that they need no dictionary.
 TAGS = 1024
@@ -27,7 +29,8 @@ class Anchoring:
     def __init__(self, symbols: Sequence[str], subwords: Subwords | None) -> None:
         separator = subwords.separator if subwords else "@@"
         marks_spaces = any(symbol.startswith(SPACE_MARK) for symbol in symbols)
-        own = [_spelling(symbol, marks_spaces, separator) for symbol in symbols[len(SPECIAL_SYMBOLS) :]]
+        spell = partial(_spelling, marks_spaces, separator)
+        own = map(bytes_of if subwords and subwords.is_byte_level else spell, symbols[len(SPECIAL_SYMBOLS) :])
         unknown = "\ufffd" if marks_spaces else "\ufffd "
         self._spellings = [b"", b"", b"", unknown.encode(), *own]
         # A character that is spelt in bytes is counted at its first.
@@ -75,7 +78,7 @@ class Anchoring:
         return [nodes, nodes - 1, *chain.from_iterable(pairwise(range(nodes))), *labels], [*anchors, 0, 0]
 
 
-def _spelling(symbol: str, marks_spaces: bool, separator: str) -> bytes:
+def _spelling(marks_spaces: bool, separator: str, symbol: str) -> bytes:
     if not marks_spaces:
         return (symbol.removesuffix(separator) if symbol.endswith(separator) else f"{symbol} ").encode()
     byte = _BYTE_PIECE.fullmatch(symbol)

@@ -31,10 +31,10 @@ class GraphBatch:
             [NO_ANCHORS if swap else own for swap, own in zip(where, self.anchors, strict=False)],
         )
 
-    def anchors_of(self, lengths: Integers) -> NDArray[np.int64]:
-        """[T, 2] for sentences of these lengths, end to end."""
+    def anchors_of(self, lengths: Integers, skipped: int = 0) -> NDArray[np.int64]:
+        """[T, 2] for sentences of these lengths, end to end, whose first `skipped` tokens are the model's own."""
         padded = np.zeros((len(lengths), 2 * lengths.max()), np.int64)
-        for row, own in zip(padded, self.anchors, strict=True):
+        for row, own in zip(padded[:, 2 * skipped :], self.anchors, strict=True):
             row[: len(own)] = own[: len(row)]  # fairseq may have truncated the sentence
         return padded.reshape(len(lengths), -1, 2)[np.arange(lengths.max()) < lengths[:, None]]
 

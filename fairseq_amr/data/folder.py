@@ -121,8 +121,8 @@ class DataFolder:
                 )
 
     def check_dictionaries(self) -> None:
-        for path in map(self.dictionary, (self.source, self.target)) if self.manifest.dictionary else ():
-            if fingerprint(read_dictionary(path)) != self.manifest.dictionary:
+        for language, recorded in self.manifest.dictionaries.items():
+            if fingerprint(read_dictionary(path := self.dictionary(language))) != recorded:
                 raise UserError(f"{path} has changed since `prepare` wrote it. Restore it, or prepare the data again.")
 
     def metric_settings(self, tokenize: str | None = None) -> "MetricSettings":
@@ -173,6 +173,10 @@ class DataFolder:
     @cached_property
     def symbol_index(self) -> SymbolIndex:
         return SymbolIndex(self.source_symbols)
+
+    @cached_property
+    def target_index(self) -> SymbolIndex:
+        return SymbolIndex(read_dictionary(self.dictionary(self.target)))
 
     @cached_property
     def anchoring(self) -> Anchoring:

@@ -51,8 +51,10 @@ class Manifest:
     sidecars: dict[str, SidecarRecord] = field(default_factory=dict)
     # Each split that `prepare` made: where it was read, and with which options.
     provenance: dict[str, Any] = field(default_factory=dict)
-    # The fingerprint of the joint dictionary that `prepare` wrote. Formats 1 and 2 have none.
-    dictionary: str | None = None
+    # The fingerprints of the dictionaries that `prepare` wrote, by language. Formats 1 and 2 have none.
+    dictionaries: dict[str, str] = field(default_factory=dict)
+    # Where the model of `prepare --model` was.
+    base_model: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -66,7 +68,8 @@ class Manifest:
                 stored["text"] and TextSettings(**stored["text"]),
                 {split: SidecarRecord(**record) for split, record in stored["sidecars"].items()},
                 stored["provenance"],
-                stored.get("dictionary"),
+                stored.get("dictionaries", {}),
+                stored.get("base_model"),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{path} is damaged. Restore it, or build the data again in a new folder.") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 from fairseq_amr.data.folder import DataFolder, file_fingerprint
 from fairseq_amr.data.vocabulary import fingerprint
+from fairseq_amr.models.model_folder import DESCRIPTION
 
 _PACKAGE = Path(__file__).parent.parent
 # What decides how a model learns and decodes.
@@ -43,12 +44,14 @@ def starting_weights(config: Any) -> list[str]:
     saving = config.checkpoint
     named = [saving.finetune_from_model, saving.continue_once, getattr(config.model, "init_text_from", None)]
     named += [saving.restore_file] * (saving.restore_file != "checkpoint_last.pt")
-    return [_file_contents(path) for path in named if path and Path(path).is_file()]
+    paths = [Path(path) for path in (*named, config.task.continue_model) if path]
+    files = [path / DESCRIPTION if path.is_dir() else path for path in paths]  # it holds the other files' hashes
+    return [_file_contents(path) for path in files if path.is_file()]
 
 
 @cache
-def _file_contents(path: str) -> str:
-    return file_fingerprint([Path(path)])
+def _file_contents(path: Path) -> str:
+    return file_fingerprint([path])
 
 
 def _statements(path: Path) -> str:

@@ -44,6 +44,7 @@ class Job:
     recipe: Recipe
     system: System
     plugin: list[str]
+    base_model: Path | None = None
 
     @property
     def checkpoint(self) -> Path:
@@ -66,18 +67,9 @@ class Job:
             if saved.exists()
             else self.recipe.averaged
         )
-        choice = ["--best" if self.recipe.by_validation else "--last", str(count)]
-        average = [
-            "fairseq-amr",
-            "export",
-            str(saved),
-            *choice,
-            "--data",
-            data,
-            *languages,
-            *self.plugin,
-            "--overwrite",
-        ]
+        choice = [str(saved), "--best" if self.recipe.by_validation else "--last", str(count)]
+        choice = choice if self.system.is_trained else [str(self.base_model)]
+        average = ["fairseq-amr", "export", *choice, "--data", data, *languages, *self.plugin, "--overwrite"]
         generate = [
             "fairseq-generate",
             data,
@@ -87,8 +79,9 @@ class Job:
             str(self.checkpoint),
             *self.decoding_flags,
         ]
+        training = Step("train", [*train, "--seed", str(self.seed), "--save-dir", str(saved), "--log-format", "json"])
         return [
-            Step("train", [*train, "--seed", str(self.seed), "--save-dir", str(saved), "--log-format", "json"]),
+            *[training] * self.system.is_trained,
             Step("average", [*average, "--output", str(self.checkpoint)]),
             *(Step(split, [*generate, "--gen-subset", split]) for split in ("valid", "test")),
             *(Step(f"test-{probe}", [*generate, "--graph-control", probe]) for probe in self.system.probes),

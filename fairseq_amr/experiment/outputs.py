@@ -9,8 +9,8 @@ from fairseq_amr.errors import UserError
 from fairseq_amr.experiment.job import Job
 from fairseq_amr.experiment.results import Results
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.models.model_folder import description_of
 from fairseq_amr.serving.export import export_model
-from fairseq_amr.serving.model_folder import description_of
 
 _PAGES = ("results.md", "results.json", "report.html")
 # The hash of every page that was ever written here.

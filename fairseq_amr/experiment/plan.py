@@ -11,10 +11,12 @@ from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.data.vocabulary import fingerprint
 from fairseq_amr.errors import UserError
+from fairseq_amr.experiment.finetuning import starting_flags
 from fairseq_amr.experiment.identity import code_fingerprint, data_fingerprint, starting_weights
 from fairseq_amr.experiment.job import Job
-from fairseq_amr.experiment.systems import SYSTEMS, Recipe, System
+from fairseq_amr.experiment.systems import FINETUNE, SYSTEMS, Recipe, System
 from fairseq_amr.models.base import PackedModel
+from fairseq_amr.models.model_folder import description_of
 from fairseq_amr.models.settings import flat_model_config, portable_config
 from fairseq_amr.modules.integration import ANCHORED
 from fairseq_amr.text.lines import read_lines
@@ -40,6 +42,7 @@ class Plan:
     extra_flags: list[str]
     decoding_flags: list[str]
     user_dir: Path | None = None
+    base_model: Path | None = None
 
     def jobs(self) -> list[Job]:
         """Seed by seed, so that adding seeds leaves the earlier jobs their numbers."""
@@ -58,14 +61,22 @@ class Plan:
                 self.recipe,
                 system,
                 self._plugin,
+                self.base_model,
             )
             for seed in self.seeds
             for label, system, data, flags, key in settings
+            if system.is_trained or seed == self.seeds[0]
         ]
 
     @property
     def _plugin(self) -> list[str]:
         return ["--user-dir", str(self.user_dir or "fairseq_amr")]
+
+    @property
+    def _position_limit(self) -> int | None:
+        config = (description_of(self.base_model) or {}).get("config", {}) if self.base_model else {}
+        own = sum(len(config.get(part, "").split()) for part in ("source_prefix", "source_suffix", "target_prefix"))
+        return config["position_limit"] - own if config.get("position_limit") else None
 
     def _check_references(self, folder: DataFolder) -> None:
         for split in _SCORED_SPLITS:
@@ -89,13 +100,24 @@ class Plan:
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
         pairs = len(RowReader(self.data.text("train", self.data.source)))  # the main folder's, so all train alike
         recipe = self.recipe.flags_for(pairs, system.is_recurrent)
-        flags = ["--arch", system.arch or self.preset, *recipe, "--ignore-unused-valid-subsets", *self.extra_flags]
+        if not system.is_trained and not self.base_model:
+            raise UserError(f"'{label}' needs a folder made with `prepare --model`, and the recipe '{FINETUNE}'.")
+        start = starting_flags(self.base_model, label, system) if self.base_model else []
+        flags = [
+            "--arch",
+            system.arch or self.preset,
+            *recipe,
+            *start,
+            "--ignore-unused-valid-subsets",
+            *self.extra_flags,
+        ]
         if name == "text-matched":
             flags += self._widening_flags(data, flags)
-        flags += system.flags.split()
+        # A model that is only continued keeps its own decoders.
+        flags += [] if name == "text" and self.base_model else system.flags.split()
         config = self._parsed(data, flags, training=True)
-        _check_lengths(data, config, decoding)
         model = flat_model_config(config.model)
+        _check_lengths(data, config, decoding, self._position_limit)
         for split in ("train", *_SCORED_SPLITS) if model.get("encoder_integration") == ANCHORED else ():
             data.check_anchors(split)
         resolved = portable_config(model) if issubclass(ARCH_MODEL_REGISTRY[model["_name"]], PackedModel) else {}
@@ -129,10 +151,10 @@ def _refuse(message: str) -> None:
     raise UserError(message)
 
 
-def _check_lengths(data: DataFolder, training: Any, decoding: Any) -> None:
+def _check_lengths(data: DataFolder, training: Any, decoding: Any, model_limit: int | None) -> None:
     """Every validation and test sentence is scored, so none may be too long to decode."""
     for split in _SCORED_SPLITS:
-        batches = [decoding.dataset.max_tokens, split == "valid" and training.dataset.max_tokens_valid]
+        batches = [model_limit, decoding.dataset.max_tokens, split == "valid" and training.dataset.max_tokens_valid]
         for language, side in ((data.source, "source"), (data.target, "target")):
             limit = min(
                 filter(None, [*batches, *(each.task[f"max_{side}_positions"] for each in (training, decoding))])

@@ -13,6 +13,7 @@ from fairseq_amr.corpus.statistics import graphs_in_folder
 from fairseq_amr.experiment.job import Job
 from fairseq_amr.experiment.systems import System
 from fairseq_amr.experiment.verdict import Contest, Verdict
+from fairseq_amr.models.checkpoint import Checkpoint
 from fairseq_amr.scoring.comparison import (
     DEFAULT_RESAMPLES,
     Statistics,
@@ -43,6 +44,10 @@ class Row:
     chrf: list[float]
     valid_bleu: list[float]
     is_probe: bool
+
+    @property
+    def system(self) -> System:
+        return self.jobs[0].system
 
     @property
     def best(self) -> int:
@@ -87,6 +92,9 @@ class Results:
         verdict, text_only = self.verdict(), self._best(lambda system: not system.reads_graphs)
         with_graphs = next((row for row in self.rows if row.label == verdict.system), None)
         row = with_graphs if verdict.helped else text_only or with_graphs
+        untouched = self._best(lambda system: not system.is_trained)
+        if row and untouched and np.mean(untouched.valid_bleu) >= np.mean(row.valid_bleu):
+            row = untouched
         return row.jobs[row.best] if row else None
 
     def verdict(self) -> Verdict:
@@ -94,11 +102,11 @@ class Results:
         chosen = self._best(lambda system: system.reads_graphs)
         if chosen is None:
             return Verdict(None, [], [])
-        control, where = chosen.jobs[0].system.control, chosen.label.partition("@")[2]
+        control, where = chosen.system.control, chosen.label.partition("@")[2]
         rivals = [
             row
             for row in self.rows
-            if not row.is_probe and (row.jobs[0].system.is_control or not row.jobs[0].system.reads_graphs)
+            if not row.is_probe and row.system.is_trained and (row.system.is_control or not row.system.reads_graphs)
         ]
         labels = {row.label for row in rivals}
         lacking = [name for name in ("text", control) if not {name, f"{name}@{where}"} & labels]
@@ -106,8 +114,8 @@ class Results:
         return Verdict(chosen.label, contests, lacking)
 
     def _best(self, is_wanted: Callable[[System], bool]) -> Row | None:
-        rows = [row for row in self.rows if not row.is_probe and not row.jobs[0].system.is_control]
-        wanted = [row for row in rows if is_wanted(row.jobs[0].system)]
+        rows = [row for row in self.rows if not row.is_probe and not row.system.is_control]
+        wanted = [row for row in rows if is_wanted(row.system)]
         return max(wanted, key=lambda row: np.mean(row.valid_bleu), default=None)
 
     def records(self) -> list[dict[str, Any]]:
@@ -145,7 +153,7 @@ class Results:
             for each in records
         ]
         caption = (
-            f"Test scores over {len(records[0]['seeds'])} seed(s), with their standard deviation. "
+            f"Test scores over {max(len(each['seeds']) for each in records)} seed(s), with their standard deviation. "
             f"p is two-sided paired bootstrap over test sentences against {records[0]['name']}, with the seeds pooled. "
             f"BLEU: {self._bleu.signature(1)}"
         )
@@ -160,7 +168,9 @@ class Results:
     def report(self) -> str:
         trained = [row for row in self.rows if not row.is_probe]
         plots = [
-            line_plot([_curve(job, key) for row in trained for job in row.jobs], "updates", title)
+            line_plot(
+                [_curve(job, key) for row in trained for job in row.jobs if job.system.is_trained], "updates", title
+            )
             for key, title in (
                 ("valid_nll_loss", "validation loss, bits a token"),
                 ("valid_accuracy", "validation accuracy, %"),
@@ -189,10 +199,13 @@ def _mean(values: list[float]) -> str:
 
 
 def _training_log(job: Job) -> str:
-    return job.log("train").read_text(encoding="utf-8", errors="replace")
+    return job.log("train").read_text(encoding="utf-8", errors="replace") if job.system.is_trained else ""
 
 
 def _parameters(job: Job) -> int:
+    if not job.system.is_trained:
+        weights = Checkpoint.read(job.checkpoint).state["model"].values()
+        return sum({weight.data_ptr(): weight.numel() for weight in weights}.values())
     return int(re.findall(r"num\. shared model params: ([\d,]+)", _training_log(job))[-1].replace(",", ""))
 
 

@@ -17,10 +17,14 @@ class System:
     probes: tuple[str, ...] = ()  # further --graph-control values to decode it with
     control: str = "shuffled"  # the system that it must beat, beside the text-only one, to show that graphs help
     is_recurrent: bool = False
+    is_trained: bool = True
 
 
 _ANCHORED = "--encoder-integration anchored --decoders text"
+# The model of `prepare --model` as it is.
+UNTOUCHED = "untouched"
 _BUILT_IN = {
+    UNTOUCHED: System(reads_graphs=False, is_trained=False),
     "text": System("--decoders text", reads_graphs=False),
     "text-matched": System("--decoders text", reads_graphs=False),  # widened to the AMR model's size
     "amr": System(probes=("shuffled", "empty")),
@@ -67,6 +71,7 @@ def _fitted_flags(pairs: int) -> str:
     return f"--max-tokens {1024 if stretch > 1 else 2048} --max-epoch {16 * stretch} --weight-decay {decay:.1g}"
 
 
+FINETUNE = "finetune"
 COMMON_FLAGS = (
     "--criterion amr_label_smoothed_cross_entropy "
     "--best-checkpoint-metric accuracy --maximize-best-checkpoint-metric --keep-last-epochs 5"
@@ -80,6 +85,12 @@ RECIPES = {
         "--optimizer muon --lr 0.006 --lr-scheduler trapezoid",
         by_validation=False,
         fits_corpus=True,
+    ),
+    FINETUNE: Recipe(
+        "amr_transformer_tiny",
+        "--optimizer adam --adam-betas (0.9,0.98) --lr-scheduler trapezoid --warmup-updates 40 --clip-norm 1 "
+        "--max-tokens 1024 --max-epoch 3 --keep-last-epochs 1",
+        by_validation=False,
     ),
     "small-adam": Recipe(
         "amr_transformer_tiny",

@@ -13,7 +13,7 @@ import numpy as np
 from fairseq_amr.graphs.levi import LeviGraph, is_role
 from fairseq_amr.graphs.records import Record
 from fairseq_amr.text.lines import is_blank
-from fairseq_amr.text.subwords import SPACE_MARK, decode_byte_pieces
+from fairseq_amr.text.pieces import SPACE_MARK, decode_byte_pieces
 
 _STEM_BITS = 256
 _STEM_LENGTH = 4

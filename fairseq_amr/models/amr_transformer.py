@@ -31,16 +31,30 @@ from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.text_encoder import TextEncoder
 
 
+def _symbols(numbers: str) -> list[int]:
+    return list(map(int, str(numbers).split()))
+
+
+def _text_positions(config: AmrTransformerConfig, length: int, own_tokens: int) -> tuple[Positions, int]:
+    """Also how many tokens of a sentence fit, beside those that the model adds."""
+    length = config.position_limit or length + own_tokens
+    style = config.positions, not config.no_scale_embedding, config.layernorm_embedding
+    return Positions(length, config.encoder_embed_dim, *style), length - own_tokens
+
+
 class AmrEncoder(PackedEncoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
-        super().__init__(task.source_dictionary, table, config.max_source_positions)
+        frame = _symbols(config.source_prefix), _symbols(config.source_suffix)
+        positions, limit = _text_positions(config, config.max_source_positions, sum(map(len, frame)))
+        super().__init__(task.source_dictionary, table, limit)
+        self.frame, self.positions = frame, positions
         shapes, decoders = Shapes.of(config), str(config.decoders)
         self.uses_anchors = config.encoder_integration == ANCHORED
         self.uses_graphs = decoders != "text" or self.uses_anchors
         integration = INTEGRATIONS[config.encoder_integration] if decoders != "text" else None
         if self.uses_anchors and decoders == "graph":
             raise UserError("--encoder-integration anchored feeds the text decoder. Use --decoders text or both.")
-        self.positions = Positions(max(config.max_source_positions, MAX_NODES), table.embedding_dim)
+        self.node_positions = Positions(MAX_NODES, table.embedding_dim) if decoders != "text" else None
         self.text = TextEncoder(shapes.text_encoder) if decoders != "graph" or integration else None
         if self.uses_graphs:
             self.embed_nodes = NodeEmbedding(graph_symbol_count(task), table.embedding_dim)
@@ -50,29 +64,33 @@ class AmrEncoder(PackedEncoder):
 
     def memories(self, tokens: Packed, graphs: GraphBatch) -> dict[str, Packed]:
         """D_in of each decoder."""
+        tokens = tokens.framed(*self.frame)
         memories, words, bias = {}, tokens.with_values(self.embed_tokens(tokens.values)), None
         if self.uses_graphs:
             nodes = self.embed_nodes(graphs, self.embed_tokens)
         if self.anchored is not None:
-            anchors = Anchors(tokens, nodes, graphs)
+            anchors = Anchors(tokens, nodes, graphs, len(self.frame[0]))
             words, bias = self.anchored(words, nodes, anchors), partial(self.anchored.path_bias, anchors)
         if self.text is not None:
-            memories["text"] = self.text(self._positioned(words), bias)
+            memories["text"] = self.text(_positioned(words, self.positions), bias)
         if self.graph is not None:
-            graph = self.graph(self._positioned(nodes), graphs)
+            graph = self.graph(_positioned(nodes, self.node_positions), graphs)
             memories["graph"] = graph if self.integration is None else self.integration(memories["text"], graph)
         return memories
 
-    def _positioned(self, embedded: Packed) -> Packed:
-        return embedded.with_values(self.positions(embedded.values, embedded.positions))
+
+def _positioned(embedded: Packed, positions: Any) -> Packed:
+    return embedded.with_values(positions(embedded.values, embedded.positions))
 
 
 class AmrDecoder(PackedDecoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
-        super().__init__(task.target_dictionary, table, config.max_target_positions, config.untie_output)
+        prefix = _symbols(config.target_prefix)
+        positions, limit = _text_positions(config, config.max_target_positions, len(prefix[1:]))
+        super().__init__(task.target_dictionary, table, limit, config.untie_output)
+        self.prefix, self.positions = prefix, positions
         shapes = Shapes.of(config)
         self.heads = config.encoder_attention_heads
-        self.positions = Positions(config.max_target_positions, table.embedding_dim)
         stacks = {"text": shapes.text_decoder, "graph": shapes.graph_decoder}
         self.stacks: Any = nn.ModuleDict(
             {name: DecoderStack(shape) for name, shape in stacks.items() if str(config.decoders) in ("both", name)}
@@ -83,9 +101,11 @@ class AmrDecoder(PackedDecoder):
         return reduce(torch.add, (stack(embedded, attentions[name]) for name, stack in self.stacks.items()))
 
     def features(self, tokens: Packed, encoded: Encoded) -> Tensor:
-        target = tokens.with_values(self.positions(self.embed_tokens(tokens.values), tokens.positions))
+        if self.prefix:
+            tokens = tokens.without_first(1).framed(self.prefix)
+        target = _positioned(tokens.with_values(self.embed_tokens(tokens.values)), self.positions)
         attentions = {name: stack.teacher_forced(target, encoded.memories[name]) for name, stack in self.stacks.items()}
-        return self.summed(target.values, attentions)
+        return target.with_values(self.summed(target.values, attentions)).without_first(len(self.prefix[1:])).values
 
     def start(self, encoded: Encoded, beams: int) -> "AmrStepper":
         return AmrStepper(self, encoded, beams)
@@ -95,6 +115,8 @@ class AmrDecoder(PackedDecoder):
         if "text" not in self.stacks:
             raise UserError("--print-alignment reads the text decoder, and this model has --decoders graph.")
         stack, text = self.stacks["text"], encoded.memories["text"]
+        if self.prefix[1:] or len(text.values) != encoded.real_source.sum():
+            raise UserError("--print-alignment does not work with a model that adds a task prefix or language tags.")
         attention, queries = stack.layers[-1].memory_attention, []
         with attention.query.register_forward_hook(lambda _, __, output: queries.append(output)):
             features = run()
@@ -114,6 +136,12 @@ class AmrStepper:
         }
 
     def step(self, tokens: Tensor) -> Tensor:
+        if self._state.steps or not self._decoder.prefix:
+            return self._read(tokens)
+        # The model's own prefix takes the place of the </s> that a search starts with.
+        return [self._read(torch.full_like(tokens, token)) for token in self._decoder.prefix][-1]
+
+    def _read(self, tokens: Tensor) -> Tensor:
         embedded = self._decoder.positions(self._decoder.embed_tokens(tokens), self._state.steps)
         self._state.begin_step()
         return self._decoder.summed(embedded, self._attentions)

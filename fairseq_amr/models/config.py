@@ -8,6 +8,7 @@ from omegaconf import II
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.habits import TransformerHabits, check_habits, flag
+from fairseq_amr.modules.embedding import POSITIONS
 from fairseq_amr.modules.layers import ACTIVATIONS, StackShape
 
 _DECODERS = ["both", "graph", "text"]
@@ -48,7 +49,21 @@ class AmrTransformerConfig(TransformerHabits):
     post_norm: bool = flag(False, "normalize after each sublayer of the text side, as fairseq's transformer does")
     untie_embeddings: bool = flag(False, "separate source and target tables, even with a joined dictionary")
     untie_output: bool = flag(False, "an output layer with its own weights")
-    init_text_from: Optional[str] = flag(None, "start from this text-only checkpoint, and take its sizes")  # noqa: UP045
+    # What pretrained models differ in. `fairseq-amr import` sets them.
+    positions: str = flag("sinusoidal", f"of the text side: {', '.join(POSITIONS)}")
+    position_limit: int = flag(0, "the most positions that the model has; learned positions need it")
+    no_scale_embedding: bool = flag(False, "do not multiply embeddings by the root of the width")
+    layernorm_embedding: bool = flag(False, "normalize embeddings")
+    rms_norm: bool = flag(False, "normalize the text side by the root mean square, as T5 does")
+    gated_ffn: bool = flag(False, "gate the text side's feed-forward networks")
+    head_width: int = flag(0, "width of the text side's heads; 0 divides the model's width among them")
+    source_prefix: str = flag("", "numbers of the symbols that go before every source, such as a language tag")
+    source_suffix: str = flag("", "the same, after its end")
+    target_prefix: str = flag("", "the same, for what the decoder reads before a translation (default: </s>)")
+
+    init_text_from: Optional[str] = flag(
+        None, "start from this text-only checkpoint or model folder, and take its sizes"
+    )
 
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
@@ -108,12 +123,18 @@ class Shapes:
     @classmethod
     def of(cls, config: AmrTransformerConfig) -> "Shapes":
         width, heads = config.encoder_embed_dim, config.encoder_attention_heads
-        if width < 4 or width % 2 or heads < 1 or width % heads:
+        if (
+            width < 4
+            or width % 2
+            or heads < 1
+            or (width % heads and (config.decoders != "text" or not config.head_width))
+        ):
             raise UserError(
                 f"--encoder-embed-dim ({width}) must be even and a multiple of --encoder-attention-heads ({heads})."
             )
         for name, value, choices in (
             ("--decoders", config.decoders, _DECODERS),
+            ("--positions", config.positions, POSITIONS),
             ("--activation-fn", config.activation_fn, list(ACTIVATIONS)),
         ):
             if str(value) not in choices:
@@ -121,14 +142,30 @@ class Shapes:
         inner_dropouts = config.attention_dropout, config.activation_dropout
         check_dropouts(config.dropout, config.graph_dropout, *inner_dropouts)
         check_habits(config)
+        if config.positions == "learned" and not config.position_limit:
+            raise UserError("--positions learned needs --position-limit.")
 
-        def shape(layers: int, ffn_width: int, dropout: float, post_norm: bool = False) -> StackShape:
-            sizes = StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, post_norm, config.locality)
-            return replace(sizes, activation=config.activation_fn, recomputes=config.checkpoint_activations)
+        def shape(layers: int, ffn_width: int, dropout: float) -> StackShape:
+            sizes = StackShape(layers, width, ffn_width, heads, dropout, *inner_dropouts, locality=config.locality)
+            return replace(
+                sizes,
+                activation=config.activation_fn,
+                recomputes=config.checkpoint_activations,
+                relative_positions=config.positions == "relative",
+            )
+
+        def text_shape(layers: int, ffn_width: int) -> StackShape:
+            return replace(
+                shape(layers, ffn_width, config.dropout),
+                post_norm=config.post_norm,
+                gated=config.gated_ffn,
+                rms_norm=config.rms_norm,
+                head_width=config.head_width,
+            )
 
         return cls(
-            shape(config.encoder_layers, config.encoder_ffn_embed_dim, config.dropout, config.post_norm),
-            shape(config.decoder_layers, config.decoder_ffn_embed_dim, config.dropout, config.post_norm),
+            text_shape(config.encoder_layers, config.encoder_ffn_embed_dim),
+            text_shape(config.decoder_layers, config.decoder_ffn_embed_dim),
             shape(config.graph_encoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
             shape(config.graph_decoder_layers, config.graph_ffn_embed_dim, config.graph_dropout),
         )

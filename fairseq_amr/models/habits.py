@@ -14,13 +14,12 @@ def flag(default: Any, description: str, **metadata: str) -> Any:
     return field(default=default, metadata={"help": description, **metadata})
 
 
-# fairseq reads `Optional[...]` from these annotations, and not `... | None`.
 @dataclass
 class TransformerHabits(FairseqDataclass):
     """They state what the model is anyway, and never change it."""
 
-    decoder_embed_dim: Optional[int] = flag(None, "must equal --encoder-embed-dim")  # noqa: UP045
-    decoder_attention_heads: Optional[int] = flag(None, "must equal --encoder-attention-heads")  # noqa: UP045
+    decoder_embed_dim: Optional[int] = flag(None, "must equal --encoder-embed-dim")
+    decoder_attention_heads: Optional[int] = flag(None, "must equal --encoder-attention-heads")
     encoder_normalize_before: bool = flag(False, "the default here; --post-norm gives the other order")
     decoder_normalize_before: bool = flag(False, "the default here; --post-norm gives the other order")
     share_decoder_input_output_embed: bool = flag(False, "the default here; --untie-output parts them")

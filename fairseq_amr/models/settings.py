@@ -6,6 +6,7 @@ from typing import Any
 
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY
 from fairseq.models.transformer import TransformerModel
+from fairseq.models.transformer.transformer_config import DecoderConfig, EncDecBaseConfig, QuantNoiseConfig
 from omegaconf import OmegaConf
 
 from fairseq_amr.errors import UserError
@@ -20,6 +21,7 @@ NOT_STORED = {"init_text_from", "checkpoint_activations", *TransformerHabits.__d
 _UNSEEN_IN_WEIGHTS = [
     *("encoder_attention_heads", "activation_fn", "post_norm", "untie_embeddings", "untie_output"),
     *("decoder_attention_heads", "encoder_normalize_before", "decoder_normalize_before", "no_scale_embedding"),
+    *("positions", "source_prefix", "source_suffix", "target_prefix"),
     *("encoder_integration", "graph_network", "graph_encoder_layers"),
 ]
 
@@ -37,9 +39,9 @@ def flat_model_config(settings: Any) -> dict[str, Any]:
     if arch in MODEL_DATACLASS_REGISTRY:
         return vars(MODEL_DATACLASS_REGISTRY[arch]()) | config
     # Under Hydra, fairseq's transformer is built from nested groups. The flat settings beside them are stale.
-    for group in ("encoder", "decoder", "quant_noise"):
+    for group, kind in (("encoder", EncDecBaseConfig), ("decoder", DecoderConfig), ("quant_noise", QuantNoiseConfig)):
         if isinstance(config.get(group), dict):
-            config |= {f"{group}_{name}": value for name, value in config.pop(group).items()}
+            config |= {f"{group}_{name}": value for name, value in vars(kind(**config.pop(group))).items()}
     if ARCH_MODEL_REGISTRY.get(arch) is TransformerModel:
         completed = argparse.Namespace(**config)
         ARCH_CONFIG_REGISTRY[arch](completed)

@@ -1,50 +1,35 @@
 """--init-text-from: a trained text-only Transformer becomes the text side of an AMR-Transformer."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.models.config import AmrTransformerConfig
 from fairseq_amr.models.settings import reads_graphs
+from fairseq_amr.models.stock_weights import renamed
 from fairseq_amr.modules.layers import ACTIVATIONS
 
 _SIZES = ["encoder_embed_dim", "encoder_attention_heads", "encoder_layers", "decoder_layers"]
 _SIZES += ["encoder_ffn_embed_dim", "decoder_ffn_embed_dim"]
-_STOCK_NAMES = [
-    (r"^encoder\.layer_norm", "encoder.text.norm"),
-    (r"^decoder\.layer_norm", "decoder.stacks.text.norm"),
-    (r"^encoder\.layers", "encoder.text.layers"),
-    (r"^decoder\.layers", "decoder.stacks.text.layers"),
-    (r"self_attn_layer_norm", "self_norm"),
-    (r"encoder_attn_layer_norm", "memory_norm"),
-    (r"final_layer_norm", "feed_forward_norm"),
-    (r"self_attn\.[qkv]_proj", "self_attention.query_key_value"),
-    (r"self_attn\.out_proj", "self_attention.output"),
-    (r"encoder_attn\.q_proj", "memory_attention.query"),
-    (r"encoder_attn\.[kv]_proj", "memory_attention.key_value"),
-    (r"encoder_attn\.out_proj", "memory_attention.output"),
-    (r"fc1\.", "feed_forward.expand."),
-    (r"fc2\.", "feed_forward.output."),
-]
-_TEXT_SIDE = re.compile(r"encoder\.(text|embed_tokens)\.|decoder\.(?!stacks\.graph)")
-# Markers, and the dead copies that fairseq 0.12.2 keeps.
-_STOCK_LEFTOVER = re.compile(r"version$|_float_tensor$|layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$")
+# Settings of our own text-only models that their weights depend on.
+_STYLE = ["locality", "positions", "position_limit", "no_scale_embedding", "layernorm_embedding", "rms_norm"]
+_STYLE += ["gated_ffn", "head_width", "source_prefix", "source_suffix", "target_prefix"]
+_TEXT_SIDE = re.compile(r"encoder\.(text|embed_tokens|positions)\.|decoder\.(?!stacks\.graph)")
 
 
 class TextModel:
     """`settings` are the flags that it dictates, and `weights` are under our names."""
 
-    def __init__(self, path: Path) -> None:
-        self.checkpoint = Checkpoint.read(path)
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint, path = checkpoint, checkpoint.path
         config, weights = self.checkpoint.model_config, self.checkpoint.state["model"]
         if not reads_graphs(config) and "decoders" in config:
             self.weights, post_norm = dict(weights), config["post_norm"]
         elif "decoder.layers.0.encoder_attn.out_proj.weight" in weights and _is_plain(config):
-            self.weights, post_norm = _renamed(weights), not config["encoder_normalize_before"]
+            self.weights, post_norm = renamed(weights), not config["encoder_normalize_before"]
         else:
             raise UserError(
                 f"--init-text-from takes a model trained with --decoders text, or fairseq's transformer with "
@@ -57,7 +42,7 @@ class TextModel:
         self.settings = {name: config[name] for name in _SIZES} | {
             "post_norm": post_norm,
             "activation_fn": config["activation_fn"],
-            "locality": config.get("locality", 0.0),
+            **{name: config.get(name, getattr(AmrTransformerConfig, name)) for name in _STYLE},
             "untie_embeddings": not source.equal(target),
             "untie_output": not target.equal(self.weights["decoder.output_projection.weight"]),
         }
@@ -77,6 +62,9 @@ class TextModel:
                     f"{self.checkpoint.path} does not fit this model or these dictionaries: see its {name}."
                 )
         model.load_state_dict(own | self.weights)
+        # Graph symbols stand beside the source's, whose embeddings may have any size by now.
+        nodes = model.encoder.embed_nodes.table.weight
+        nodes.data *= model.encoder.embed_tokens.weight.detach().std() / nodes.detach().square().mean().sqrt()
         if model.encoder.uses_anchors:
             model.encoder.anchored.switch_off()
         for weight in model.decoder.stacks["graph"].norm.parameters() if "graph" in model.decoder.stacks else ():
@@ -96,19 +84,3 @@ def _is_plain(config: dict[str, Any]) -> bool:
         and all(config.get(f"encoder_{name}") == config.get(f"decoder_{name}") for name in paired)
         and not any(map(config.get, (*unusual, "no_decoder_final_norm")))
     )
-
-
-def _renamed(stock: dict[str, Tensor]) -> dict[str, Tensor]:
-    stock = dict(stock)
-    for name in [name for name in stock if "_attn.in_proj_" in name]:  # fairseq's older releases fused these
-        for part, weight in zip("qkv", stock.pop(name).chunk(3), strict=True):
-            stock[name.replace("in_proj_", f"{part}_proj.")] = weight
-    parts: dict[str, list[Tensor]] = {}
-    # Fused projections are queries, then keys, then values.
-    for name in sorted(stock, key=lambda name: ("k_proj" in name) + 2 * ("v_proj" in name)):
-        if not _STOCK_LEFTOVER.search(name):
-            ours = name
-            for pattern, replacement in _STOCK_NAMES:
-                ours = re.sub(pattern, replacement, ours)
-            parts.setdefault(ours, []).append(stock[name])
-    return {name: torch.cat(weights) for name, weights in parts.items()}

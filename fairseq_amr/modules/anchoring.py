@@ -22,9 +22,9 @@ _NO_PATH = _STEPS * _STEPS
 class Anchors:
     """The node of each token of a batch, as a row of the batch's packed nodes. -1 is none."""
 
-    def __init__(self, tokens: Packed, nodes: Packed, graphs: GraphBatch) -> None:
+    def __init__(self, tokens: Packed, nodes: Packed, graphs: GraphBatch, skipped: int = 0) -> None:
         self._tokens = tokens
-        own, self.tags = graphs.anchors_of(tokens.lengths).T
+        own, self.tags = graphs.anchors_of(tokens.lengths, skipped).T
         self._first_node = np.repeat(nodes.starts, tokens.lengths)
         self.nodes = np.where(own > 0, self._first_node + own - 1, -1)
         # Nodes are in depth-first order, so the role that leads to one stands just before it.

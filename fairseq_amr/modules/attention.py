@@ -36,13 +36,13 @@ Attend = Callable[[Attention, Tensor], Tensor]
 
 
 class SelfAttention(nn.Module):
-    """Eq. 1 and 3, or Eq. 6 when several subgraphs each give a context."""
+    """Eq. 1 and 3, or Eq. 6 when several subgraphs each give a context. `inner` is the width of all heads together."""
 
-    def __init__(self, width: int, dropout: float, subgraphs: int = 1) -> None:
+    def __init__(self, width: int, inner: int, dropout: float, subgraphs: int = 1) -> None:
         super().__init__()
-        self.query_key_value = projection(width, 3 * width)
+        self.query_key_value = projection(width, 3 * inner)
         self.attention = Attention(dropout)
-        self.output = projection(subgraphs * width, width)
+        self.output = projection(subgraphs * inner, width)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         return self.output(attend(self.attention, self.query_key_value(x)))
@@ -51,12 +51,12 @@ class SelfAttention(nn.Module):
 class CrossAttention(nn.Module):
     """Attention to another sequence. The caller applies `key_value` to it, once however often it is read."""
 
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
-        self.query = projection(width, width)
-        self.key_value = projection(width, 2 * width)
+        self.query = projection(width, inner)
+        self.key_value = projection(width, 2 * inner)
         self.attention = Attention(dropout)
-        self.output = projection(width, width)
+        self.output = projection(inner, width)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         return self.output(attend(self.attention, self.query(x)))

@@ -40,7 +40,7 @@ class DecoderStack(nn.Module):
 
     def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
         read = state.memory(memory)
-        earlier = state.histories(self.shape.layers, self.shape.width, self.distance_bias)
+        earlier = state.histories(self.shape.layers, self.shape.inner, self.distance_bias)
         return list(zip(earlier, (partial(read, projected) for projected in self._project(memory)), strict=True))
 
     def _project(self, memory: Packed) -> Iterator[Tensor]:

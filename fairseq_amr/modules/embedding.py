@@ -17,19 +17,33 @@ def embedding_table(symbols: int, width: int) -> nn.Embedding:
     return table
 
 
+POSITIONS = ["sinusoidal", "marian", "learned", "relative"]
+
+
 class Positions(nn.Module):
-    """Scales embeddings by the root of the width, and adds the sinusoids that fairseq's Transformer uses."""
+    """Scales embeddings by the root of the width, and adds their positions. Relative ones act in attention."""
 
     sinusoids: Tensor
 
-    def __init__(self, length: int, width: int) -> None:
+    def __init__(
+        self, length: int, width: int, kind: str = "sinusoidal", scales: bool = True, normalizes: bool = False
+    ) -> None:
         super().__init__()
-        rates = torch.exp(torch.arange(width // 2) * -(math.log(10_000) / (width // 2 - 1)))
-        angles = torch.arange(2, length + 2)[:, None] * rates
+        self.kind, self.scale = kind, math.sqrt(width) if scales else 1
+        self.table = embedding_table(length, width) if kind == "learned" else None
+        self.norm = nn.LayerNorm(width) if normalizes else None
+        # fairseq counts positions from 2, and spaces its rates a little differently.
+        first, last_rate = (0, width // 2) if kind == "marian" else (2, width // 2 - 1)
+        rates = torch.exp(torch.arange(width // 2) * -(math.log(10_000) / last_rate))
+        angles = torch.arange(first, length + first)[:, None] * rates
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
     def forward(self, embedded: Tensor, positions: Tensor | int) -> Tensor:
-        return torch.add(self.sinusoids[positions], embedded, alpha=math.sqrt(embedded.size(-1)))
+        if self.kind == "relative":
+            return embedded * self.scale
+        added = self.sinusoids[positions] if self.table is None else self.table.weight[positions]
+        x = torch.add(added, embedded, alpha=self.scale)
+        return x if self.norm is None else self.norm(x)
 
 
 class NodeEmbedding(nn.Module):

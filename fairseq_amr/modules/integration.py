@@ -16,8 +16,8 @@ class AttentionIntegration(nn.Module):
     def __init__(self, shape: StackShape) -> None:
         super().__init__()
         self.planner = Planner(shape.heads)
-        self.text_to_graph = CrossAttention(shape.width, shape.attention_dropout)
-        self.graph_to_text = CrossAttention(shape.width, shape.attention_dropout)
+        self.text_to_graph = CrossAttention(shape.width, shape.inner, shape.attention_dropout)
+        self.graph_to_text = CrossAttention(shape.width, shape.inner, shape.attention_dropout)
         self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, text: Packed, graph: Packed) -> Packed:

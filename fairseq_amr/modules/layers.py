@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_amr.modules.attention import Attend, CrossAttention, SelfAttention
-from fairseq_amr.modules.locality import DistanceBias
+from fairseq_amr.modules.locality import DistanceBias, RelativeBias
 
 # Under fairseq's names.
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -35,12 +35,25 @@ class StackShape:
     locality: float = 0.0
     activation: str = "relu"
     recomputes: bool = False
+    gated: bool = False
+    rms_norm: bool = False
+    head_width: int = 0
+    relative_positions: bool = False
 
-    def distance_bias(self, causal: bool) -> DistanceBias | None:
+    @property
+    def inner(self) -> int:
+        return self.heads * self.head_width or self.width
+
+    def norm(self) -> nn.Module:
+        return nn.RMSNorm(self.width, eps=1e-6) if self.rms_norm else nn.LayerNorm(self.width)
+
+    def distance_bias(self, causal: bool) -> nn.Module | None:
+        if self.relative_positions:
+            return RelativeBias(self.heads, causal)
         return DistanceBias(self.heads, self.locality, causal) if self.locality else None
 
     def final_norm(self) -> nn.Module:
-        return nn.Identity() if self.post_norm else nn.LayerNorm(self.width)
+        return nn.Identity() if self.post_norm else self.norm()
 
 
 class FeedForward(nn.Module):
@@ -48,11 +61,13 @@ class FeedForward(nn.Module):
         super().__init__()
         self.expand = nn.Linear(shape.width, shape.ffn_width)
         self.activation = ACTIVATIONS[shape.activation]()
+        self.gate = nn.Linear(shape.width, shape.ffn_width) if shape.gated else None
         self.dropout = nn.Dropout(shape.activation_dropout)
         self.output = nn.Linear(shape.ffn_width, shape.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output(self.dropout(self.activation(self.expand(x))))
+        hidden = self.activation(self.expand(x))
+        return self.output(self.dropout(hidden if self.gate is None else hidden * self.gate(x)))
 
 
 class Layer(nn.Module):
@@ -62,12 +77,12 @@ class Layer(nn.Module):
         super().__init__()
         self.post_norm, self.recomputes = shape.post_norm, shape.recomputes
         self.dropout = nn.Dropout(shape.dropout)
-        self.self_norm = nn.LayerNorm(shape.width)
-        self.self_attention = SelfAttention(shape.width, shape.attention_dropout, subgraphs)
+        self.self_norm = shape.norm()
+        self.self_attention = SelfAttention(shape.width, shape.inner, shape.attention_dropout, subgraphs)
         if reads_memory:
-            self.memory_norm = nn.LayerNorm(shape.width)
-            self.memory_attention = CrossAttention(shape.width, shape.attention_dropout)
-        self.feed_forward_norm = nn.LayerNorm(shape.width)
+            self.memory_norm = shape.norm()
+            self.memory_attention = CrossAttention(shape.width, shape.inner, shape.attention_dropout)
+        self.feed_forward_norm = shape.norm()
         self.feed_forward = FeedForward(shape)
 
     def forward(self, x: Tensor, attend_self: Attend, attend_memory: Attend | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Batches without padding: sequences end to end, and the moves to and from padded attention heads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,6 +65,21 @@ class Packed:
         rows = ranges(starts, np.stack([self.lengths, other.lengths], 1).ravel())
         values = torch.cat([self.values, other.values]).index_select(0, self._tensor(rows))
         return Packed(values, self.lengths + other.lengths)
+
+    def framed(self, before: Sequence[int], after: Sequence[int] = ()) -> "Packed":
+        """Each sequence of tokens between these."""
+
+        def repeated(tokens: Sequence[int]) -> Packed:
+            return Packed(self._tensor(np.tile(tokens, len(self.lengths))), np.full_like(self.lengths, len(tokens)))
+
+        framed = repeated(before).followed_by(self) if before else self
+        return framed.followed_by(repeated(after)) if after else framed
+
+    def without_first(self, count: int) -> "Packed":
+        if not count:
+            return self
+        rows = self._tensor(ranges(self.starts + count, self.lengths - count))
+        return Packed(self.values.index_select(0, rows), self.lengths - count)
 
     def _tensor(self, array: Integers) -> Tensor:
         return torch.from_numpy(array).to(self.values.device)

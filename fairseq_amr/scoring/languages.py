@@ -39,6 +39,16 @@ def short_code(code: str | None) -> str | None:
     return language.language if language else None
 
 
+def best_match(code: str, tags: Sequence[str]) -> str | None:
+    """The one tag for this language, in the script that the code names or that is usual."""
+    asked = _parsed(code)
+    if code in tags or asked is None:
+        return code if code in tags else None
+    found = {tag: language for tag in tags if (language := _parsed(tag)) and language.language == asked.language}
+    fitting = [tag for tag, language in found.items() if language.maximize().script == asked.maximize().script]
+    return fitting[0] if len(fitting) == 1 else None
+
+
 def code_in_name(path: Path) -> str | None:
     """The last ending that names a language. Three-letter codes also spell `txt` and `ref`, so few of them count."""
 

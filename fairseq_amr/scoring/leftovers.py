@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.text import moses
-from fairseq_amr.text.subwords import SPACE_MARK, decode_byte_pieces
+from fairseq_amr.text.pieces import SPACE_MARK, decode_byte_pieces
 
 _MARKUP = re.compile(r"\s*<(?:\?xml|/?(?:seg|doc|p|refset|tstset|srcset|dataset|tmx|tuv?|xliff)\b)", re.IGNORECASE)
 _ESCAPE = re.compile(r"&(?:apos|quot|amp|lt|gt|#91|#93|#124);")

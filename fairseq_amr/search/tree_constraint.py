@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS
-from fairseq_amr.text.subwords import SPACE_MARK, decode_byte_pieces
+from fairseq_amr.text.pieces import SPACE_MARK, decode_byte_pieces
 from fairseq_amr.trees.notation import CLOSE, FORM, LABEL
 
 # A label and one piece.

@@ -59,6 +59,8 @@ def average_weights(checkpoints: list[Checkpoint]) -> dict[str, Tensor]:
     for other in checkpoints[1:]:
         if layout(other) != layout(first) or first_difference(first.model_config, other.model_config):
             raise UserError(f"{other.path} and {first.path} are different architectures, and cannot be averaged.")
+    if len(checkpoints) == 1:
+        return {name: weight.float() for name, weight in first.state["model"].items()}
     return {
         name: torch.stack([each.state["model"][name] for each in checkpoints]).double().mean(0).float()
         for name in first.state["model"]

@@ -1,6 +1,7 @@
 """Checkpoints and their data folder to a model folder."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq_amr.data.folder import DataFolder
@@ -8,9 +9,9 @@ from fairseq_amr.data.manifest import Manifest, TextSettings
 from fairseq_amr.data.staging import finish_commit, staged
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.models.model_folder import DESCRIPTION, ModelFolder, Origin, description_of
 from fairseq_amr.models.settings import portable_config
 from fairseq_amr.serving.averaging import average_weights
-from fairseq_amr.serving.model_folder import DESCRIPTION, ModelFolder, Origin, description_of
 from fairseq_amr.tasks.identity import check_identity
 from fairseq_amr.text.subwords import Subwords
 
@@ -30,7 +31,7 @@ def export_model(
         if checkpoint.identity:
             check_identity(checkpoint.identity, data)
     config, weights = portable_config(first.model_config), average_weights(checkpoints)
-    ours = _replaced_files(output, overwrite)
+    ours = replaced_files(output, overwrite)
     with staged(output, ours, [each.path for each in checkpoints] + data.definition_files()) as stage:
         stage.obsolete = ours
         folder, manifest = data.at(stage.files), Manifest(text=text)
@@ -40,7 +41,10 @@ def export_model(
             folder.write_vocabulary(data.vocabulary, manifest)
         folder.write_subwords(subwords, manifest)
         manifest.write(folder.manifest_path)
-        control, origin = first.settings("task").get("graph_control") or "none", Origin(_extension_of(first), job)
+        control, origin = (
+            first.settings("task").get("graph_control") or "none",
+            replace(Origin(**(first.identity or {}).get("origin", {})), extension=_extension_of(first), job=job),
+        )
         exported = ModelFolder(folder, first.model_config["_name"], config, control, origin)
         model = exported.build()
         try:
@@ -55,7 +59,7 @@ def _extension_of(checkpoint: Checkpoint) -> str | None:
     return None if name in ("", "fairseq_amr", "fairseq-amr") else name
 
 
-def _replaced_files(output: Path, overwrite: bool) -> list[str]:
+def replaced_files(output: Path, overwrite: bool) -> list[str]:
     finish_commit(output)
     if not any(output.glob("[!.]*")):
         return []

@@ -9,7 +9,8 @@ from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.data.manifest import TextSettings
 from fairseq_amr.data.vocabulary import read_dictionary
 from fairseq_amr.errors import UserError
-from fairseq_amr.text.subwords import SPACE_MARK, Subwords
+from fairseq_amr.text.pieces import SPACE_MARK
+from fairseq_amr.text.subwords import Subwords
 
 _SAMPLED_LINES = 2000
 _SPLIT_MARK = re.compile(r"\w [.,](?!\S)")

@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 import penman
 import torch
 
+import fairseq_amr.register  # noqa: F401
 from fairseq_amr.data.encoding import encode_graphs
-from fairseq_amr.data.vocabulary import END
+from fairseq_amr.data.vocabulary import END, UNKNOWN
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.graphs.pairing import parse_in_step
+from fairseq_amr.models.model_folder import ModelFolder, description_of
 from fairseq_amr.search.generator import DEFAULT_MAX_LEN_A, DEFAULT_MAX_LEN_B, Generator
-from fairseq_amr.serving.model_folder import ModelFolder, description_of
 from fairseq_amr.speed.frozen import DTYPES
 from fairseq_amr.speed.threads import use_one_thread_after_forks
 from fairseq_amr.tasks.text import pieces_of
@@ -144,6 +145,8 @@ class Translator:
             )
             for index, found in zip(batch, generator.generate([self._model], {"net_input": inputs}), strict=True):
                 problem = "reached the output length limit, and may be cut short" if found[0]["cut"] else None
+                if UNKNOWN in sources[index] and self.folder.origin.imported_from:
+                    problem = problem or "has characters that the model lacks; `prepare --model` and training add them"
                 results[index] = Result(list(map(self._translation, found[: options.nbest])), problem)
             advance(len(batch))
         return results

@@ -61,7 +61,7 @@ class FastLinear(nn.Linear, RectifyingLinear):
 class FastFeedForward(FeedForward):
     def forward(self, x: Tensor) -> Tensor:
         expand, activation = self.expand, self.activation
-        fuses = isinstance(expand, RectifyingLinear) and type(activation) is nn.ReLU
+        fuses = isinstance(expand, RectifyingLinear) and type(activation) is nn.ReLU and self.gate is None
         if fuses and private.runs_as_its_class(expand) and private.runs_as_its_class(activation):
             return self.output(self.dropout(expand(x, relu=True)))
         return super().forward(x)

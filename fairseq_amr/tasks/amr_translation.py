@@ -23,7 +23,8 @@ from fairseq_amr.data.vocabulary import GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.models.base import PackedModel
-from fairseq_amr.models.checkpoint import STATE_KEY
+from fairseq_amr.models.checkpoint import STATE_KEY, Checkpoint
+from fairseq_amr.models.settings import first_difference, flat_model_config
 from fairseq_amr.models.warm_start import TextModel
 from fairseq_amr.search.generator import AligningGenerator, Generator, length_limit
 from fairseq_amr.speed.adam import fuse_adam
@@ -31,6 +32,7 @@ from fairseq_amr.speed.allocator import keep_freed_memory
 from fairseq_amr.tasks.config import AmrTranslationConfig
 from fairseq_amr.tasks.identity import check_identity, identity_of
 from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
+from fairseq_amr.tasks.starting_model import read_model
 from fairseq_amr.tasks.text import FolderSubwords, FolderTokenizer, WithReferences, pieces_of
 from fairseq_amr.text.lines import read_lines
 
@@ -56,6 +58,7 @@ class AmrTranslationTask(TranslationTask):
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
         self._models_use_graphs: list[bool] = []
         self._uses_anchors, self._saved_control = False, "none"
+        self._origin: dict[str, Any] = {}
         self._dropped = np.empty(0, dtype=bool)
         self._typed_graphs: list[LeviGraph | None] = []
         self._interactive: InteractiveGraphs | None = None
@@ -93,7 +96,7 @@ class AmrTranslationTask(TranslationTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         path = None if from_checkpoint else getattr(cfg, "init_text_from", None)
-        text_model = TextModel(Path(path)) if path else None
+        text_model = TextModel(read_model(Path(path), self.folders[0])) if path else None
         if text_model:
             self.load_state_dict(text_model.checkpoint.state.get("task_state", {}))
             # In the trainer's own copy of the settings, which its checkpoints save.
@@ -102,17 +105,31 @@ class AmrTranslationTask(TranslationTask):
         model = super().build_model(cfg, from_checkpoint)
         if text_model:
             text_model.initialize(model)
+        elif self.cfg.continue_model and not from_checkpoint:
+            self._continue(model, cfg, read_model(Path(self.cfg.continue_model), self.folders[0]))
         self._models_use_graphs.append(isinstance(model, PackedModel) and model.encoder.uses_graphs)
         self._uses_anchors |= isinstance(model, PackedModel) and model.encoder.uses_anchors
         return model
 
+    def _continue(self, model: Any, cfg: Any, start: Checkpoint) -> None:
+        difference = first_difference(start.model_config, flat_model_config(cfg))
+        try:
+            model.load_state_dict(start.state["model"])
+        except RuntimeError:
+            difference = difference or "their weights differ. To add graphs, use --init-text-from"
+        if difference:
+            raise UserError(f"{start.path} is another model than the flags describe: {difference}.")
+        self.load_state_dict(start.state["task_state"])
+
     def state_dict(self) -> dict[str, Any]:
-        return {STATE_KEY: {**self._identity, "graph_control": str(self.cfg.graph_control or "none")}}
+        control = str(self.cfg.graph_control or "none")
+        return {STATE_KEY: {**self._identity, "graph_control": control, "origin": self._origin}}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if STATE_KEY in state_dict:
             check_identity(state_dict[STATE_KEY], self.folders[0])
             self._saved_control = state_dict[STATE_KEY].get("graph_control", "none")
+            self._origin = dict(state_dict[STATE_KEY].get("origin", {}))
 
     @cached_property
     def _identity(self) -> dict[str, Any]:

@@ -17,11 +17,12 @@ GraphControl: Any = ChoiceEnum(GRAPH_CONTROLS)
 
 @dataclass
 class AmrTranslationConfig(TranslationConfig):
-    precision: Optional[Precision] = flag(None, "arithmetic for decoding (default: fp32)")  # noqa: UP045
+    precision: Optional[Precision] = flag(None, "arithmetic for decoding (default: fp32)")
     no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
-    graph_control: Optional[GraphControl] = flag(  # noqa: UP045
+    graph_control: Optional[GraphControl] = flag(
         None, "other sentences' graphs, none, or a chain of the words (default: as the checkpoint was trained)"
     )
-    post_process: Optional[str] = II("common_eval.post_process")  # noqa: UP045
+    continue_model: Optional[str] = flag(None, "a model folder to train on; --finetune-from-model sets it")
+    post_process: Optional[str] = II("common_eval.post_process")
     seed: int = II("common.seed")

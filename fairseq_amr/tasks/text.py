@@ -7,7 +7,7 @@ from fairseq.data import BaseWrapperDataset, Dictionary, FairseqDataset
 from torch import Tensor
 
 from fairseq_amr.text.codec import Codec
-from fairseq_amr.text.subwords import decode_byte_pieces
+from fairseq_amr.text.pieces import decode_byte_pieces
 
 
 def pieces_of(tokens: Tensor, dictionary: Dictionary) -> list[str]:

@@ -6,7 +6,8 @@ from collections import Counter
 import sentencepiece
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.text.subwords import SENTENCEPIECE, SPACE_MARK, Subwords
+from fairseq_amr.text.pieces import SPACE_MARK
+from fairseq_amr.text.subwords import SENTENCEPIECE, Subwords
 
 _RESERVED = 3 + 256  # SentencePiece's special symbols, and one piece for each byte
 _MAX_WORD = 200

@@ -1,7 +1,6 @@
-"""Subword models: the two kinds that fairseq's --bpe flags name."""
+"""Subword models: the two kinds that fairseq's --bpe flags name, and those of imported models."""
 
 import io
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -9,26 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_amr.errors import UserError
+from fairseq_amr.text.pieces import protected, restored
+from fairseq_amr.text.pretrained import PretrainedTokenizer
 
 SENTENCEPIECE = "sentencepiece"
 SUBWORD_NMT = "subword_nmt"
-
-SPACE_MARK = "▁"
-# SentencePiece reads its own space mark as a space, so text that holds one carries a noncharacter.
-# Text that holds that noncharacter is escaped in turn.
-_STAND_INS = {SPACE_MARK: "\ufdd0", "\ufdd0": "\ufdd1\ufdd2", "\ufdd1": "\ufdd1\ufdd1"}
-_ORIGINALS = {stand_in: original for original, stand_in in _STAND_INS.items()}
-_NEEDS_STAND_IN, _STAND_IN = re.compile("|".join(_STAND_INS)), re.compile("|".join(_ORIGINALS))
-_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
-
-
-def decode_byte_pieces(text: str) -> str:
-    """SentencePiece spells a character that it lacks in pieces such as `<0xC3>`."""
-    return _BYTE_PIECES.sub(lambda found: bytes.fromhex(re.sub("<0x|>", "", found[0])).decode(errors="replace"), text)
-
-
-def _protected(text: str) -> str:
-    return text if text.isascii() else _NEEDS_STAND_IN.sub(lambda found: _STAND_INS[found[0]], text)
+PRETRAINED = "pretrained"
 
 
 @dataclass(frozen=True)
@@ -43,7 +28,7 @@ class Subwords:
         try:
             subwords.split("a")
         # subword-nmt exits on a bad line.
-        except (RuntimeError, ValueError, SystemExit):
+        except (RuntimeError, ValueError, KeyError, SystemExit):
             raise UserError(f"{path} is not a {kind} model.") from None
         return subwords
 
@@ -57,20 +42,33 @@ class Subwords:
             from sentencepiece import SentencePieceProcessor
 
             return SentencePieceProcessor(model_proto=self.model)
+        if self.kind == PRETRAINED:
+            return PretrainedTokenizer(self.model)
         from subword_nmt.apply_bpe import BPE
 
         codes = self.model.decode("utf-8-sig").rstrip(" \t\r\n")
         return BPE(io.StringIO(codes, newline=None), separator=self.separator)
 
-    def split(self, text: str) -> list[str]:
+    def split(self, text: str, is_target: bool = False) -> list[str]:
+        if self.kind == PRETRAINED:
+            return self._library.split(text, is_target)
         if self.kind == SENTENCEPIECE:
-            return self._library.encode(_protected(text), out_type=str)
+            return self._library.encode(protected(text), out_type=str)
         return self._library.segment_tokens(text.split())
 
-    def split_all(self, lines: list[str], threads: int) -> list[list[str]]:
+    def split_all(self, lines: list[str], threads: int, is_target: bool = False) -> list[list[str]]:
         if self.kind == SENTENCEPIECE:
-            return self._library.encode(list(map(_protected, lines)), out_type=str, num_threads=threads)
-        return list(map(self.split, lines))
+            return self._library.encode(list(map(protected, lines)), out_type=str, num_threads=threads)
+        return [self.split(line, is_target) for line in lines]
+
+    @property
+    def is_byte_level(self) -> bool:
+        return self.kind == PRETRAINED and self._library.is_byte_level
+
+    def extended(self, sources: Iterable[str], targets: Iterable[str], most_words: int) -> tuple["Subwords", list[str]]:
+        """An imported model's, with the pieces that it lacks for this text. Also gives those pieces."""
+        model, pieces = self._library.extended(sources, targets, most_words)
+        return Subwords(self.kind, model), pieces
 
     def split_fragment(self, text: str) -> list[str]:
         """Part of a line, whose own leading space, or lack of one, is kept. For models that `prepare` learnt."""
@@ -89,7 +87,9 @@ class Subwords:
 
     def join(self, pieces: list[str]) -> str:
         if self.kind == SENTENCEPIECE:
-            return _STAND_IN.sub(lambda found: _ORIGINALS[found[0]], self._library.decode_pieces(pieces))
+            return restored(self._library.decode_pieces(pieces))
+        if self.kind == PRETRAINED:
+            return self._library.join(pieces)
         return (" ".join(pieces) + " ").replace(f"{self.separator} ", "").rstrip()
 
 

@@ -3,14 +3,16 @@
 import argparse
 import dataclasses
 import json
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from fairseq.data import Dictionary
+from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY
 
-import fairseq_amr.register  # noqa: F401
 from fairseq_amr.data.folder import DataFolder, file_fingerprint
 from fairseq_amr.data.manifest import FORMAT_VERSION, check_version
 from fairseq_amr.data.staging import latest
@@ -19,9 +21,6 @@ from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.settings import NOT_STORED, portable_config
 from fairseq_amr.registry import UnknownName
-
-from fairseq.data import Dictionary  # isort: skip
-from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY  # isort: skip
 
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
@@ -36,10 +35,10 @@ class _ReadOnlyFolder(DataFolder):
 
 @dataclass(frozen=True)
 class Origin:
-    """The name of the --user-dir that a model was trained with, and of its job if `experiment` exported it."""
-
-    extension: str | None = None
-    job: str | None = None
+    extension: str | None = None  # the name of the --user-dir that it was trained with
+    job: str | None = None  # the name of its job's folder, if `experiment` exported it
+    imported_from: str | None = None
+    licence: str | None = None
 
 
 def description_of(root: Path) -> dict[str, Any] | None:
@@ -83,7 +82,11 @@ class ModelFolder:
         root = self.data.root
         # A shared table is listed once.
         weights = {name: weight.detach().contiguous() for name, weight in model.named_parameters()}
-        (root / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+        try:
+            safetensors.torch.save_file(weights, root / WEIGHTS)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"The weights could not be written: {error}") from None
+        shutil.copymode(self.data.manifest_path, root / WEIGHTS)  # the library keeps the file to its owner
         stored = {
             "format_version": FORMAT_VERSION,
             "source": self.data.source,

@@ -1,0 +1,1 @@
+"""Hugging Face translation models to model folders. Only this package needs `transformers`."""
