@@ -7,7 +7,7 @@ from fairseq_amr.errors import UserError
 if TYPE_CHECKING:
     from fairseq_amr.serving.translator import Translator
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = ["Translator", "UserError"]
 
