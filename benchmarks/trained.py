@@ -9,7 +9,18 @@ from pathlib import Path
 from harness import hardware, timed
 from preprocessing import repeat
 
-COMMANDS = ["parse", "prepare", "binarize", "inspect", "export", "translate", "score", "experiment"]
+COMMANDS = [
+    "import",
+    "attention",
+    "parse",
+    "prepare",
+    "binarize",
+    "inspect",
+    "export",
+    "translate",
+    "score",
+    "experiment",
+]
 
 
 def main() -> None:

@@ -173,6 +173,21 @@ def test_the_verdict_needs_a_clear_win_over_text_and_the_control(prepared, amr, 
     assert results.best_job().label == ("amr" if helped else "text")
 
 
+def test_test_pairs_that_stand_in_training_are_also_left_out(prepared):
+    for language in ("en", "de"):
+        lines = lines_of(prepared / f"test.{language}")
+        write_lines(prepared / f"test.{language}", lines + lines_of(prepared / f"train.{language}")[:20])
+    run(f"fairseq-amr prepare {PREFIXES} --graph-format none --overwrite", prepared)
+    data, recipe, decoding = DataFolder.open(prepared / "bin"), RECIPES["small"], ["--max-tokens", "4096"]
+    [job] = Plan(data, {}, prepared / "runs", ["text"], [1], recipe, recipe.preset, [], decoding).jobs()
+    job.folder.mkdir(parents=True)
+    write_lines(job.log("train"), ["num. shared model params: 1"])
+    write_lines(job.log("valid"), lines_of(prepared / "dev.de"))
+    write_lines(job.log("test"), ["x"] * len(lines) + lines_of(prepared / "train.de")[:20])
+    [row] = Results([job], MetricSettings(), 1).records()
+    assert row["bleu"][0] > 10 and row["bleu_unseen"] == 0
+
+
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_systems_that_are_equally_good_seldom_pass(seeds):
     """The worst case: so many sentences that the bootstrap takes any gap for real."""

@@ -12,7 +12,7 @@ from commands import refused, run, run_installed
 from corpora import contents, lines_of, write_corpus, write_lines
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from fairseq_amr.scoring.languages import code_in_name, short_code
+from fairseq_amr.text.languages import code_in_name, short_code
 
 HOSTILE = r"<img src=x onerror=alert(1)> $\alpha_{1}$ & 100% |x| \input{y}"
 

@@ -50,6 +50,16 @@ def add_languages(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target-lang", metavar="TGT", help="target language code")
 
 
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns", metavar="SRC,TGT", help="in a TSV, CSV, JSON lines or TMX file: headings, or numbers from 1"
+    )
+
+
+def columns_from(args: argparse.Namespace) -> list[str]:
+    return args.columns.split(",") if args.columns else []
+
+
 def add_user_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--user-dir", type=Path, metavar="DIR", help="an extension to load, as in fairseq's commands")
 
@@ -63,7 +73,9 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 
 def add_corpus(parser: argparse.ArgumentParser) -> None:
     add_languages(parser)
-    parser.add_argument("--trainpref", metavar="PREF", help="training files, without their ending")
+    parser.add_argument(
+        "--trainpref", metavar="PREF", help="training files without their ending; join several with commas"
+    )
     parser.add_argument("--validpref", metavar="PREF", help="validation files; join several with commas")
     parser.add_argument("--testpref", metavar="PREF", help="test files; join several with commas")
     parser.add_argument("--destdir", type=Path, default=Path("data-bin"), metavar="DIR", help="the data folder")

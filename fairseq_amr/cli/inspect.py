@@ -1,7 +1,6 @@
 """Count, check and draw the graphs in a file or a data folder."""
 
 import argparse
-import html
 import json
 from pathlib import Path
 from typing import Any
@@ -76,15 +75,9 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
 
 def _draw(sentence: str, graph: Any, words: dict[int, str], args: argparse.Namespace) -> None:
     from fairseq_amr.data.staging import write_whole
-    from fairseq_amr.graphs.drawing import draw_graph
+    from fairseq_amr.graphs.drawing import draw_graph, page_of
 
     output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite, _inputs(args))
     picture = draw_graph(graph, with_subgraphs=True, words=words)
-    if output.suffix != ".svg":
-        title = html.escape(sentence.encode(errors="replace").decode() or f"Graph {args.draw}")
-        picture = (
-            f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
-            f'<body style="font-family: sans-serif"><h3>{title}</h3>{picture}</body>'
-        )
-    write_whole(output, picture)
+    write_whole(output, picture if output.suffix == ".svg" else page_of(sentence or f"Graph {args.draw}", picture))
     flags.note(f"Wrote {output}")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from fairseq_amr import __version__
-from fairseq_amr.cli import binarize, experiment, export, import_, inspect, parse, prepare, score, translate
+from fairseq_amr.cli import attention, binarize, experiment, export, import_, inspect, parse, prepare, score, translate
 from fairseq_amr.errors import ERROR_PREFIX, UserError
 
-_COMMANDS = [import_, parse, prepare, binarize, inspect, export, translate, score, experiment]
+_COMMANDS = [import_, parse, prepare, binarize, inspect, export, translate, attention, score, experiment]
 
 
 def build_parser() -> argparse.ArgumentParser:

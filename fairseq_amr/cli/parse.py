@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 from fairseq_amr.cli import flags
@@ -20,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--parser", required=True, metavar="MODEL", help="an amrlib model folder, or a spaCy pipeline's name or folder"
     )
     parser.add_argument(
-        "--input", type=flags.input_file, metavar="FILE", help="one sentence a line (default: standard input)"
+        "--input",
+        type=flags.input_file,
+        metavar="FILE",
+        help="one sentence a line, or a table (default: standard input)",
     )
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="resumes if the command is repeated (default: standard output)"
@@ -29,30 +34,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shard", type=shard, default=(1, 1), metavar="K/N", help="parse the K-th of N parts; join the parts with cat"
     )
     parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="default: 16 for amrlib, 128 for spaCy")
+    parser.add_argument("-s", "--source-lang", metavar="SRC", help="the language to take from a table")
+    flags.add_columns(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace the output file")
 
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_amr.corpus.parsing import Shard, Tally, parse_file, parse_stream, survey
+    from fairseq_amr.corpus.prefixes import write_columns
+    from fairseq_amr.corpus.tables import ENDINGS, Table, ending_of
     from fairseq_amr.data.staging import refuse_inputs
     from fairseq_amr.errors import UserError
     from fairseq_amr.parsers import load_parser
-    from fairseq_amr.text.lines import read_lines, rereadable
+    from fairseq_amr.text.lines import read_lines, require_file, rereadable
 
     part = Shard(*args.shard)
     refuse_inputs([1], [args.input or 0])
     if args.output and flags.new_file(args.output, args.overwrite, [args.input or 0]).suffix == ".gz":
         raise UserError("--output is written as plain text so that it can resume. Compress it afterwards.")
-    if args.output or part.total > 1:
-        with rereadable(args.input) as source:
-            parser, tally = load_parser(args.parser, args.batch_size), Tally()
-            if args.output:
-                tally = parse_file(parser, args.parser, source, args.output, part, args.overwrite)
-            else:
-                _print(parse_stream(parser, read_lines(source), part.lines(survey(source)[0]), tally))
-    else:
+    with ExitStack() as copies:
+        source = args.input
+        if source and ending_of(source) in ENDINGS:
+            # With no language named, a table of two columns gives its first.
+            table = Table(require_file(source), [args.source_lang or "source"], flags.columns_from(args))
+            [source] = write_columns(table, Path(copies.enter_context(tempfile.TemporaryDirectory()), "table"))
+        if args.output or part.total > 1:
+            source = copies.enter_context(rereadable(source))
         parser, tally = load_parser(args.parser, args.batch_size), Tally()
-        _print(parse_stream(parser, read_lines(args.input), None, tally))
+        if args.output:
+            tally = parse_file(parser, args.parser, source, args.output, part, args.overwrite)
+        else:
+            wanted = part.lines(survey(source)[0]) if part.total > 1 else None
+            _print(parse_stream(parser, read_lines(source), wanted, tally))
     flags.note(tally.summary())
 
 

@@ -10,6 +10,9 @@ from fairseq_amr.cli import flags
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_corpus(parser)
+    flags.add_columns(parser)
+    parser.add_argument("--parser", metavar="MODEL", help="parse the text that has no graphs yet, as `parse` does")
+    parser.add_argument("--allow-shifts", action="store_true", help="go on though source and target seem out of step")
     parser.add_argument(
         "--vocab-size", type=flags.positive, metavar="N", help="subword pieces to learn, at most (default: 8000)"
     )
@@ -34,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_amr.corpus.cleaning import Cleaning
     from fairseq_amr.corpus.prefixes import named_splits
     from fairseq_amr.corpus.prepare import Preparation
+    from fairseq_amr.corpus.reading import Reading
     from fairseq_amr.data.folder import DataFolder
     from fairseq_amr.errors import UserError
 
@@ -53,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
         flags.subwords_from(args),
         Cleaning(args.max_length, args.max_ratio),
         args.holdout,
-        flags.alignment_from(args),
+        Reading(flags.alignment_from(args), flags.columns_from(args), args.allow_shifts, bool(args.holdout)),
+        args.parser,
         args.overwrite,
         flags.repeatable_command(args),
         model,
@@ -66,7 +71,7 @@ def _model_for(args: argparse.Namespace) -> Any:
     plugin.load_extension(None)
     from fairseq_amr.errors import UserError
     from fairseq_amr.models.model_folder import ModelFolder
-    from fairseq_amr.scoring.languages import short_code
+    from fairseq_amr.text.languages import short_code
 
     model = ModelFolder.open(args.model)
     own = model.data.source, model.data.target

@@ -3,7 +3,6 @@
 import argparse
 import json
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -34,9 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resamples", type=int, default=5000, metavar="N", help="default: 5000; 0 skips the tests")
     parser.add_argument("--format", choices=["text", "markdown", "latex", "json"], default="text")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
+    parser.add_argument("--sentences", action="store_true", help="with --json, also give each sentence's scores")
     parser.add_argument("--report", type=Path, metavar="FILE", help="also write an HTML page")
     parser.add_argument("--source", type=Path, metavar="FILE", help="for lengths and the report")
-    parser.add_argument("--graphs", type=Path, metavar="FILE", help="the source's graphs, drawn in the report")
+    parser.add_argument("--graphs", type=Path, metavar="FILE", help="the source's graphs, to break scores down by")
     flags.add_alignment(parser)
     flags.add_workers(parser)
 
@@ -48,14 +48,16 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--resamples cannot be negative.")
     if args.graphs and not args.source:
         raise UserError("--graphs needs --source, against which the graphs are checked.")
+    if args.sentences and args.format != "json":
+        raise UserError("--sentences needs --json.")
     if args.report:
         _check_report(args)
     with ExitStack() as copies:
-        graph_of = None
+        graphs = None
         if args.graphs:
             args.source = copies.enter_context(rereadable(args.source))
-            graph_of = _graph_reader(copies.enter_context(rereadable(args.graphs)), args)
-        _score(args, graph_of)
+            graphs = _read_graphs(copies.enter_context(rereadable(args.graphs)), args)
+        _score(args, graphs)
 
 
 def _check_report(args: argparse.Namespace) -> None:
@@ -67,11 +69,13 @@ def _check_report(args: argparse.Namespace) -> None:
         raise UserError(f"{args.report} exists, and is not a report. Give --report another name.")
 
 
-def _score(args: argparse.Namespace, graph_of: Callable[[int], Any] | None) -> None:
+def _score(args: argparse.Namespace, graphs: list[Any] | None) -> None:
+    from fairseq_amr.graphs.features import graph_groups
     from fairseq_amr.scoring import tables
+    from fairseq_amr.scoring.breakdown import Breakdown
     from fairseq_amr.scoring.comparison import compare
-    from fairseq_amr.scoring.languages import code_in_name
     from fairseq_amr.scoring.metrics import MetricSettings
+    from fairseq_amr.text.languages import code_in_name
 
     references, outputs, sources = _read(args)
     code = args.language or code_in_name(args.ref[0])
@@ -87,12 +91,24 @@ def _score(args: argparse.Namespace, graph_of: Callable[[int], Any] | None) -> N
     )
     if args.meteor_jar:
         _add_meteor_from_jar(comparison, args.meteor_jar, settings)
-    print(json.dumps(tables.as_json(comparison)) if args.format == "json" else tables.render(comparison, args.format))
+    breakdown = None
+    if graphs and "bleu" in args.metrics:
+        bleu, groups = settings.metric("bleu"), graph_groups(graphs[: len(references[0])])
+        breakdown = Breakdown.of(_names(args.systems), bleu, comparison.statistics["bleu"], groups, args.resamples)
+    by_graph = [breakdown.table()] if breakdown else []
+    if args.format == "json":
+        found = tables.as_json(comparison) | ({"by_graph": breakdown.groups} if breakdown else {})
+        for number, system in enumerate(found["systems"] if args.sentences else []):
+            own = comparison.statistics.items()
+            system["sentences"] = {name: settings.sentence_scores(name, each[number].tolist()) for name, each in own}
+        print(json.dumps(found))
+    else:
+        print(tables.render(comparison, args.format, by_graph))
     if args.report:
         from fairseq_amr.data.staging import write_whole
         from fairseq_amr.scoring.report import build_report
 
-        write_whole(args.report, build_report(comparison, graph_of))
+        write_whole(args.report, build_report(comparison, graphs.__getitem__ if graphs else None, by_graph=by_graph))
 
 
 def _read(args: argparse.Namespace) -> tuple[list[list[str]], list[list[str]], list[str] | None]:
@@ -134,17 +150,10 @@ def _add_meteor_from_jar(comparison: Any, jar: Path, settings: Any) -> None:
     comparison.signatures["meteor"] = f"{jar.name} {' '.join(options)}{tokenized}"
 
 
-def _graph_reader(graphs: Path, args: argparse.Namespace) -> Callable[[int], Any]:
+def _read_graphs(graphs: Path, args: argparse.Namespace) -> list[Any]:
     from fairseq_amr.corpus.graph_alignment import align_graphs
-    from fairseq_amr.corpus.statistics import graph_in_file
     from fairseq_amr.graphs.records import GraphFile
 
-    file = GraphFile.open(graphs)
     with tempfile.TemporaryDirectory() as scratch:
-        aligned = align_graphs(args.source, file, Path(scratch, "graphs"), flags.alignment_from(args))
-
-    def graph_of(line: int) -> Any:
-        graph = int(aligned.graph_of_line[line])
-        return None if graph < 0 or aligned.scanned.failed[graph] else graph_in_file(file, graph + 1)[1]
-
-    return graph_of
+        aligned = align_graphs(args.source, GraphFile.open(graphs), Path(scratch, "graphs"), flags.alignment_from(args))
+        return [graph for block in aligned.scanned.stored(aligned.graph_of_line) for graph in block]

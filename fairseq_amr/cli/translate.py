@@ -12,7 +12,8 @@ from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
 
 if TYPE_CHECKING:
-    from fairseq_amr.serving.translator import Result, Translator
+    from fairseq_amr.serving.results import Result
+    from fairseq_amr.serving.translator import Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", type=flags.input_file, metavar="FILE", help="default: standard input")
     graphs = parser.add_mutually_exclusive_group()
     graphs.add_argument("--graphs", type=Path, metavar="FILE", help="the input's graphs")
-    graphs.add_argument("--parser", metavar="MODEL", help="parse the input, as `fairseq-amr parse` does")
+    graphs.add_argument(
+        "--parser", metavar="MODEL", help="parse the input with this (default: that of `prepare --parser`)"
+    )
     graphs.add_argument("--no-graphs", action="store_true", help="give every sentence the placeholder")
     parser.add_argument("--beam", type=flags.positive, metavar="N", help="default: 5")
     parser.add_argument("--nbest", type=flags.positive, metavar="N", help="print line number, score and text, N times")
@@ -29,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-len-b", type=int, metavar="B", help="default: 200, with A = 0 if only B is given")
     parser.add_argument("--output-format", choices=["text", "conllu"], default="text", help="conllu needs a tree model")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16", "int8"], default="fp32")
+    parser.add_argument("--no-split", dest="split", action="store_false", help="never cut a line into sentences")
     parser.add_argument("--cpu", action="store_true", help="do not use a GPU")
     parser.add_argument("--max-tokens", type=flags.positive, metavar="N", help="source pieces a batch (default: 4096)")
     parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="sentences a batch (default: 256)")
@@ -45,7 +49,8 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_amr.data.staging import refuse_inputs
     from fairseq_amr.progress import progress_bar
     from fairseq_amr.search.generator import length_limit
-    from fairseq_amr.serving.translator import SearchOptions, Translator
+    from fairseq_amr.serving.results import SearchOptions
+    from fairseq_amr.serving.translator import Translator
     from fairseq_amr.speed.allocator import keep_freed_memory
 
     refuse_inputs([1], [args.input or 0, args.graphs])
@@ -54,7 +59,9 @@ def run(args: argparse.Namespace) -> None:
     args.max_len_a, args.max_len_b = length_limit(args.max_len_a, args.max_len_b)
     given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
     options = SearchOptions(**{name: value for name, value in given.items() if value is not None})
-    translator = Translator.load(args.model, args.precision, "cpu" if args.cpu else None, not args.no_acceleration)
+    translator = Translator.load(
+        args.model, args.precision, "cpu" if args.cpu else None, not args.no_acceleration, args.parser
+    )
     if args.output_format == "conllu" and not translator.folder.data.has_tree_targets:
         raise UserError("--output-format conllu needs a model trained on a folder made with --target-tree.")
     number = left_out = 0
@@ -73,7 +80,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any]:
-    from fairseq_amr.parsers import load_parser
     from fairseq_amr.serving import input_windows
 
     size = args.buffer_size or (1 if args.input is None and sys.stdin.isatty() else 5000)
@@ -85,8 +91,8 @@ def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any
         return input_windows.with_graph_file(
             translator, args.input, args.graphs, flags.alignment_from(args), size, flags.note
         )
-    if args.parser:
-        return input_windows.with_parser(translator, args.input, load_parser(args.parser), size, flags.note)
+    if translator.parser:
+        return input_windows.for_the_parser(args.input, size)
     raise UserError(f"This model reads {translator.graph_format} graphs. Pass --graphs, --parser or --no-graphs.")
 
 

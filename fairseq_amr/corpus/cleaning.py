@@ -28,8 +28,8 @@ class Cleaning:
         }
 
 
-def hold_out(lines: Integers, keys: NDArray[Any], size: int, sets: int) -> tuple[list[Integers], Integers]:
-    """`sets` sets of `size` lines, and the other lines that repeat one of their sentences on either side.
+def hold_out(lines: Integers, keys: NDArray[Any], size: int, sets: int) -> list[Integers]:
+    """`sets` sets of `size` lines, no two of which share a sentence.
 
     `keys` is [all lines, 2]. Pairs that occur once are taken first, since holding them out costs no others.
     """
@@ -48,7 +48,11 @@ def hold_out(lines: Integers, keys: NDArray[Any], size: int, sets: int) -> tuple
             chosen.append(line)
             if len(chosen) == size * sets:
                 break
-    shares = np.isin(keys[lines, 0], keys[chosen, 0]) | np.isin(keys[lines, 1], keys[chosen, 1])
-    if len(chosen) < size * sets or shares.all():
+    if len(chosen) < size * sets:
         raise UserError(f"--holdout {size} would leave nothing to train on: there are {len(lines):,} clean pairs.")
-    return list(np.sort(np.reshape(chosen, (sets, size)))), np.setdiff1d(lines[shares], chosen)
+    return list(np.sort(np.reshape(chosen, (sets, size))))
+
+
+def sharing(keys: NDArray[Any], held_keys: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which pairs repeat a held-out sentence, on either side."""
+    return np.isin(keys[:, 0], held_keys[:, 0]) | np.isin(keys[:, 1], held_keys[:, 1])

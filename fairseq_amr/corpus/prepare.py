@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_amr.corpus.cleaning import Cleaning, hold_out
+from fairseq_amr.corpus.cleaning import Cleaning, hold_out, sharing
 from fairseq_amr.corpus.dictionaries import Dictionaries
-from fairseq_amr.corpus.graph_alignment import AlignedGraphs, AlignOptions, align_graphs
 from fairseq_amr.corpus.prefixes import Split
+from fairseq_amr.corpus.reading import Reading
 from fairseq_amr.corpus.split_writer import Corpus, Part, write_part
-from fairseq_amr.corpus.text_alignment import check_blank_lines
-from fairseq_amr.corpus.text_scan import count_pairs, tokenize_corpus
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.manifest import Manifest, TextSettings
+from fairseq_amr.data.overlap import pair_keys, training_keys
 from fairseq_amr.data.staging import staged
 from fairseq_amr.errors import UserError
-from fairseq_amr.graphs.records import GraphFile
-from fairseq_amr.text.codec import Codec
-from fairseq_amr.text.lines import find_file, require_file
+from fairseq_amr.parsers import graph_format_of, recordable_name
+from fairseq_amr.text.lines import find_file
 from fairseq_amr.text.subwords import Subwords
+
+_HELD_OUT = "a sentence that is held out"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Preparation:
     subwords: Subwords | None
     cleaning: Cleaning
     holdout: int | None
-    options: AlignOptions
+    reading: Reading
+    parser: str | None
     overwrite: bool
     command: str
     model: DataFolder | None = None  # a model folder, whose tokenization and dictionaries to take
@@ -45,18 +46,27 @@ class Preparation:
         """The summary."""
         is_new = self.splits[0].name == "train"
         manifest, splits = self._new_manifest() if is_new else self._extended_manifest()
+        if self.parser:
+            if graph_format_of(self.parser) != manifest.graph_format:
+                raise UserError(
+                    f"{self.parser} gives {graph_format_of(self.parser)} graphs, not {manifest.graph_format}."
+                )
+            manifest.parser = recordable_name(self.parser)
         ours = self.folder.listed_files()
         with staged(self.folder.root, ours, self._inputs(splits)) as stage:
-            corpora = self._read(splits, manifest, stage.scratch)
-            parts = [part for split, corpus in zip(splits, corpora, strict=True) for part in self._parts(split, corpus)]
+            corpora = self.reading.read(splits, self.folder.source, self.folder.target, manifest, stage.scratch)
+            parts = self._parts(splits, corpora)
             output = self.folder.at(stage.files)
             if is_new:
-                self._write_dictionaries(parts[0], corpora, manifest, output)
+                self._write_dictionaries(
+                    [part for part in parts if part.name.startswith("train")], corpora, manifest, output
+                )
             stage.obsolete = [name for name in ours if is_new or _is_of(name, parts)]
             # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
             stored = self.folder.at(stage.files if is_new else self.folder.root)
             for part in parts:
-                write_part(part, stored, output, manifest, self.options, self.command)
+                write_part(part, stored, output, manifest, self.reading.options, self.command)
+            _note_overlap(parts, stored, output)
             manifest.write(output.manifest_path)
             size = len(stored.source_symbols)
         graphs = [corpus.graphs.summary() for corpus in corpora if corpus.graphs] or [self._text_only_note()]
@@ -77,12 +87,13 @@ class Preparation:
         if self.target_tree and self.subwords:
             raise UserError("--target-tree learns its own subword model. Leave out --bpe.")
         has_amr = any(find_file(split.graph_path("amr", self.folder.source)) for split in self.splits)
-        graph_format = self.graph_format or ("amr" if has_amr else "none")
+        named = self.graph_format or (self.parser and graph_format_of(self.parser))
+        graph_format = named or ("amr" if has_amr else "none")
         if self.model:
             if self.moses is not None or self.target_tree or self.subwords:
                 raise UserError("--model brings its own tokenization. Leave out --moses, --target-tree and --bpe.")
             own = self.model.manifest
-            graph_format = self.graph_format or (graph_format if own.graph_format == "none" else own.graph_format)
+            graph_format = named or (graph_format if own.graph_format == "none" else own.graph_format)
             base = str(self.model.root.resolve())
             return Manifest(graph_format, text=own.text or TextSettings(False), base_model=base), self.splits
         text = TextSettings(bool(self.moses), target_tree=bool(self.target_tree), composes=True)
@@ -108,71 +119,44 @@ class Preparation:
             splits.append(Split(name, split.prefix))
         return manifest, splits
 
-    def _read(self, splits: list[Split], manifest: Manifest, scratch: Path) -> list[Corpus]:
-        """The quick checks run on every split before the slow work starts on any."""
-        assert manifest.text
-        source, target = self.folder.source, self.folder.target
-        paths = []
-        for split in splits:
-            has_target = not split.name.startswith("test") or find_file(Path(f"{split.prefix}.{target}"))
-            paths.append([split.text(source), split.text(target)] if has_target else [split.text(source)])
-        files = [
-            None if manifest.graph_format == "none" else split.graphs(manifest.graph_format, source) for split in splits
+    def _parts(self, splits: list[Split], corpora: list[Corpus]) -> list[Part]:
+        pairs = list(zip(splits, corpora, strict=True))
+        training = [self._cleaned(split, corpus) for split, corpus in pairs if split.is_training]
+        others = [
+            Part(split.name, corpus, np.arange(len(corpus.text.lengths))) for split, corpus in pairs[len(training) :]
         ]
-        counts = list(map(count_pairs, paths))
-        graphs = [
-            align_graphs(texts[0], file, scratch / f"{split.name}.graphs", self.options) if file else None
-            for split, texts, file in zip(splits, paths, files, strict=True)
-        ]
-        trees = [
-            self._trees(split, texts[1], scratch) if manifest.text.target_tree and len(texts) > 1 else None
-            for split, texts in zip(splits, paths, strict=True)
-        ]
-        corpora, text = [], manifest.text
-        codecs = [
-            Codec(source, target, text.moses, text.escapes, composes=text.composes),
-            Codec(target, source, text.moses and not text.target_tree, text.escapes),
-        ]
-        for split, texts, count, *aligned in zip(splits, paths, counts, graphs, trees, strict=True):
-            store, workers = scratch / split.name, self.options.workers
-            scanned = tokenize_corpus(texts, codecs[: len(texts)], count, store, bool(self.holdout), workers)
-            if len(texts) > 1:
-                check_blank_lines(texts, scanned.lengths)
-            corpora.append(Corpus(split.prefix, texts, scanned, *aligned))
-        return corpora
+        if not self.holdout:
+            return training + others
+        names = [name for name in ("valid", "test") if all(name != given.name for given in splits)]
+        if not names:
+            raise UserError("--holdout has nothing to make: --validpref and --testpref are both given.")
+        first = training[0].corpus
+        sets = hold_out(training[0].lines, first.text.keys, self.holdout, len(names))
+        held = [Part(name, first, chosen) for name, chosen in zip(names, sets, strict=True)]
+        chosen, kept = np.concatenate(sets), []
+        for part in training:
+            shares = sharing(part.corpus.text.keys[part.lines], first.text.keys[chosen])
+            if shares.all():
+                raise UserError(f"--holdout {self.holdout} would leave nothing to train on in {part.corpus.prefix}.")
+            others_lost = np.setdiff1d(part.lines[shares], chosen if part.corpus is first else [])
+            kept.append(Part(part.name, part.corpus, part.lines[~shares], {**part.dropped, _HELD_OUT: others_lost}))
+        return kept + held + others
 
-    def _trees(self, split: Split, text: Path, scratch: Path) -> AlignedGraphs | None:
-        """A test set is scored on its sentences, so it may come without trees."""
-        path = split.graph_path("conllu", self.folder.target)
-        if split.name.startswith("test") and not find_file(path):
-            return None
-        file = GraphFile.open(require_file(path, "--target-tree reads it; `fairseq-amr parse` makes it."), "conllu")
-        return align_graphs(text, file, scratch / f"{split.name}.trees", self.options)
-
-    def _parts(self, split: Split, corpus: Corpus) -> list[Part]:
-        lines = np.arange(len(corpus.text.lengths))
-        if split.name != "train":
-            return [Part(split.name, corpus, lines)]
+    def _cleaned(self, split: Split, corpus: Corpus) -> Part:
         dropped = self.cleaning.rejects(corpus.text.lengths)
-        lines = np.delete(lines, np.concatenate(list(dropped.values())))
+        lines = np.delete(np.arange(len(corpus.text.lengths)), np.concatenate(list(dropped.values())))
+        part = Part(split.name, corpus, lines, dropped)
         if not len(lines):
-            raise UserError(f"Cleaning leaves nothing to train on.\n{Part('train', corpus, lines, dropped).summary()}")
-        held: list[Part] = []
-        if self.holdout:
-            names = [name for name in ("valid", "test") if all(name != given.name for given in self.splits)]
-            if not names:
-                raise UserError("--holdout has nothing to make: --validpref and --testpref are both given.")
-            sets, shared = hold_out(lines, corpus.text.keys, self.holdout, len(names))
-            held = [Part(name, corpus, chosen) for name, chosen in zip(names, sets, strict=True)]
-            dropped["a sentence that is held out"] = shared
-            lines = np.setdiff1d(lines, np.concatenate([shared, *sets]), assume_unique=True)
-        return [Part("train", corpus, lines, dropped), *held]
+            raise UserError(f"Cleaning leaves nothing to train on.\n{part.summary()}")
+        return part
 
-    def _write_dictionaries(self, train: Part, corpora: list[Corpus], manifest: Manifest, output: DataFolder) -> None:
+    def _write_dictionaries(
+        self, train: list[Part], corpora: list[Corpus], manifest: Manifest, output: DataFolder
+    ) -> None:
         if self.model:
             dictionaries = Dictionaries.extend(train, self.model, self.vocab_size)
             added = len(dictionaries.target) - len(self.model.target_index)
-            train.notes.extend(
+            train[0].notes.extend(
                 [f"  added {added:,} pieces to the model's, for text that it cannot spell"] * bool(added)
             )
         else:
@@ -186,3 +170,11 @@ class Preparation:
 
 def _is_of(file_name: str, parts: list[Part]) -> bool:
     return any(file_name.startswith(f"{part.name}.") for part in parts)
+
+
+def _note_overlap(parts: list[Part], training: DataFolder, output: DataFolder) -> None:
+    scored = [part for part in parts if not part.name.startswith("train") and output.has_text(part.name, output.target)]
+    known = training_keys(training) if scored else np.empty(0, np.uint64)
+    for part in scored:
+        if seen := np.isin(pair_keys(output, part.name), known).sum():
+            part.notes.append(f"  {seen:,} of these pairs also stand in training, and will flatter any score")

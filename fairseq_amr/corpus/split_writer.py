@@ -80,7 +80,7 @@ def write_part(
             [f"  {unknown:,} pieces of {language} are not in the dictionary, and are <unk>"] * bool(unknown)
         )
         part.notes.extend(trees.summary() if trees and corpus.trees else [])
-        if part.name != "train":
+        if not part.name.startswith("train"):
             _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
     _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))
     if corpus.graphs:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairseq_amr.corpus.text_alignment import trace_of
 from fairseq_amr.data.indexed import Integers
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.clues import sentence_key
@@ -29,6 +30,7 @@ class Tokenized:
     lengths: Integers
     keys: NDArray[Any]
     altered: NDArray[np.bool_]
+    traces: Integers  # [lines, sides, 2], for finding shifts
 
     def lines(self, side: int, chosen: Integers) -> Iterator[str]:
         wanted = np.zeros(len(self.lengths), dtype=bool)
@@ -62,7 +64,7 @@ def tokenize_corpus(
     facts = []
     with ExitStack() as stack:
         outputs = [stack.enter_context(path.open("wb")) for path in files]
-        chunks = counted(pairs, f"tokenizing {paths[0].name}", "lines", count)
+        chunks = counted(pairs, f"tokenizing {paths[0]}", "lines", count)
         for texts, *chunk_facts in ordered_map(work, chunks, workers):
             for output, text in zip(outputs, texts, strict=True):
                 output.write(text)
@@ -72,7 +74,7 @@ def tokenize_corpus(
 
 def _tokenize_chunk(
     codecs: list[Codec], with_keys: bool, pairs: list[tuple[str, ...]]
-) -> tuple[list[bytes], Integers, NDArray[Any], NDArray[np.bool_]]:
+) -> tuple[list[bytes], Integers, NDArray[Any], NDArray[np.bool_], Integers]:
     tokenized = [[codec.tokenize(pair[side]) for pair in pairs] for side, codec in enumerate(codecs)]
     texts = ["".join(f"{line}\n" for line in lines).encode() for lines in tokenized]
     lengths = np.array([list(map(word_count, pair)) for pair in pairs], np.int32)
@@ -80,4 +82,4 @@ def _tokenize_chunk(
     altered = np.zeros(len(pairs), dtype=bool)
     if len(codecs) > 1 and codecs[1].uses_moses:
         altered[:] = [codecs[0].detokenize(line) != pair[1] for line, pair in zip(tokenized[1], pairs, strict=True)]
-    return texts, lengths, keys, altered
+    return texts, lengths, keys, altered, np.array([list(map(trace_of, pair)) for pair in pairs], np.int32)

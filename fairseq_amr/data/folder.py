@@ -95,6 +95,10 @@ class DataFolder:
         names = [path.name.removesuffix(ending) for path in self.root.glob(f"*{ending}")]
         return sorted(names, key=lambda name: (name.startswith("test"), name))
 
+    def training_splits(self) -> list[str]:
+        """fairseq joins `train1` and so on to `train`."""
+        return [split for split in self.splits() if split.rstrip("0123456789") == "train"]
+
     def listed_files(self) -> list[str]:
         """The files that the manifest says our commands wrote. Others in the folder are the user's."""
         manifest, paths = self.manifest, [self.manifest_path]

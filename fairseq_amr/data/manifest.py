@@ -55,6 +55,10 @@ class Manifest:
     dictionaries: dict[str, str] = field(default_factory=dict)
     # Where the model of `prepare --model` was.
     base_model: str | None = None
+    # The parser of `prepare --parser`.
+    parser: str | None = None
+    # In a model folder: the pieces of a long training sentence, which one in a hundred exceeds.
+    long_source: int | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -69,7 +73,7 @@ class Manifest:
                 {split: SidecarRecord(**record) for split, record in stored["sidecars"].items()},
                 stored["provenance"],
                 stored.get("dictionaries", {}),
-                stored.get("base_model"),
+                *map(stored.get, ("base_model", "parser", "long_source")),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{path} is damaged. Restore it, or build the data again in a new folder.") from None

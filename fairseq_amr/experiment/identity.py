@@ -23,12 +23,13 @@ _MODEL_CODE = [
     "data/batch.py",
     "data/dataset.py",
 ]
-_USED_FILES = ("train", "valid", "test", "dict", "graph", "subwords")
+_USED_FILES = ("valid", "test", "dict", "graph", "subwords")
 
 
 @cache
 def data_fingerprint(data: DataFolder) -> str:
-    return file_fingerprint([data.root / name for name in data.listed_files() if name.split(".")[0] in _USED_FILES])
+    used = (*data.training_splits(), *_USED_FILES)
+    return file_fingerprint([data.root / name for name in data.listed_files() if name.split(".")[0] in used])
 
 
 @cache

@@ -1,5 +1,6 @@
 """One system with one seed: trained, averaged and decoded by the stock commands, in a folder of its own."""
 
+import argparse
 import ctypes
 import json
 import os
@@ -8,8 +9,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -17,6 +20,7 @@ from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.staging import write_whole
 from fairseq_amr.errors import ERROR_PREFIX, UserError
 from fairseq_amr.experiment.systems import Recipe, System
+from fairseq_amr.experiment.watching import Watcher
 
 # fairseq would take every GPU that it sees, and so multiply the recipe's batch size and divide its updates.
 _ONE_DEVICE = ["--distributed-world-size", "1"]
@@ -97,21 +101,35 @@ class Job:
         except Timeout:
             show(f"# Another process is running {self.label}, seed {self.seed}.")
 
+    @property
+    def _limits(self) -> tuple[int, int]:
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--max-epoch", type=int, default=0)
+        parser.add_argument("--max-update", type=int, default=0)
+        limits = parser.parse_known_args(self.training_flags)[0]
+        return limits.max_epoch, limits.max_update
+
     def _run_step(self, step: Step, show: Callable[[str], None]) -> None:
         done = self.folder / f"{step.name}.done"
         if done.exists():
             return
         show(f"{shlex.join(step.command)} > {shlex.quote(str(self.log(step.name)))}")
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        environment = {**os.environ, "PATH": path, "PYTHONIOENCODING": "utf-8"}
+        programs = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        environment = {**os.environ, "PATH": programs, "PYTHONIOENCODING": "utf-8"}
         # Training resumes, so its log goes on. Other steps start again.
-        with self.log(step.name).open("ab" if step.name == "train" else "wb") as log:
-            result = subprocess.run(
-                step.command, stdout=log, stderr=subprocess.PIPE, env=environment, preexec_fn=_die_with_parent
-            )
-            log.write(result.stderr)
-        if result.returncode:
-            cause = result.stderr.decode(errors="replace").strip().rsplit("\n", 1)[-1]
+        mode, path = "ab" if step.name == "train" else "wb", self.log(step.name)
+        watcher = Watcher(f"{self.label}, seed {self.seed}", path, self._limits, show) if step.name == "train" else None
+        with path.open(mode) as log:
+            options: Any = {"stdout": log, "stderr": subprocess.PIPE, "env": environment}
+            with subprocess.Popen(step.command, **options, preexec_fn=_die_with_parent) as process:
+                while process.returncode is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        complaints = process.communicate(timeout=1)[1]
+                    if watcher:
+                        watcher.look()
+            log.write(complaints)
+        if process.returncode:
+            cause = complaints.decode(errors="replace").strip().rsplit("\n", 1)[-1]
             raise UserError(
                 f"The step '{step.name}' failed for {self.label}; see {self.log(step.name)}. "
                 + cause.removeprefix(ERROR_PREFIX)

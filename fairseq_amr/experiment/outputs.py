@@ -37,7 +37,12 @@ def write_outputs(folder: Path, results: Results, best: Job | None) -> str:
     text, markdown = (
         "\n\n".join([*(table.render(style) for table in tables), verdict]) for style in ("text", "markdown")
     )
-    summary = {"systems": results.records(), "verdict": verdict, "exported": best and best.folder.name}
+    summary: dict[str, object] = {
+        "systems": results.records(),
+        "verdict": verdict,
+        "exported": best and best.folder.name,
+    }
+    summary["by_graph"] = results.breakdown and results.breakdown.groups
     pages = [page.encode() for page in (f"{markdown}\n", json.dumps(summary, indent=1) + "\n", results.report())]
     write_whole(folder / _WRITTEN, json.dumps(sorted({*_written(folder), *map(_hash, pages)})))
     for name, page in zip(_PAGES, pages, strict=True):

@@ -98,7 +98,8 @@ class Plan:
         system, data = SYSTEMS[name], self.other_data[where] if where else self.data
         if (system.reads_graphs or name == "text-matched") and data.manifest.graph_format == "none":
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
-        pairs = len(RowReader(self.data.text("train", self.data.source)))  # the main folder's, so all train alike
+        # The main folder's, so that all train alike.
+        pairs = sum(len(RowReader(self.data.text(split, self.data.source))) for split in self.data.training_splits())
         recipe = self.recipe.flags_for(pairs, system.is_recurrent)
         if not system.is_trained and not self.base_model:
             raise UserError(f"'{label}' needs a folder made with `prepare --model`, and the recipe '{FINETUNE}'.")

@@ -5,15 +5,19 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fairseq_amr.corpus.statistics import graphs_in_folder
+from fairseq_amr.data.overlap import pair_keys, training_keys
 from fairseq_amr.experiment.job import Job
 from fairseq_amr.experiment.systems import System
 from fairseq_amr.experiment.verdict import Contest, Verdict
+from fairseq_amr.graphs.features import graph_groups
 from fairseq_amr.models.checkpoint import Checkpoint
+from fairseq_amr.scoring.breakdown import Breakdown
 from fairseq_amr.scoring.comparison import (
     DEFAULT_RESAMPLES,
     Statistics,
@@ -62,6 +66,7 @@ class Results:
         self._sources = read_sentences(self._data.raw("test", self._data.source))
         self._references = read_sentences(self._data.raw("test", self._data.target))
         self._bins = length_bins(list(map(word_count, self._sources)))
+        self._unseen = np.flatnonzero(~np.isin(pair_keys(self._data, "test"), training_keys(self._data)))
         self.rows = []
         for label in dict.fromkeys(job.label for job in jobs):
             own = [job for job in jobs if job.label == label]
@@ -130,6 +135,9 @@ class Results:
                 "bleu_by_length": {
                     label: self._bleu.score(row.statistics[at].sum(0).tolist()) for label, at in self._bins.items()
                 },
+                "bleu_unseen": self._bleu.score(row.statistics[self._unseen].sum(0).tolist())
+                if len(self._unseen)
+                else None,
                 "repetition": [repetition(list(map(self._settings.words, lines))) for lines in row.outputs],
                 "parameters": _parameters(row.jobs[0]),
                 "training_seconds": [_training_seconds(job) for job in row.jobs],
@@ -158,12 +166,28 @@ class Results:
             f"BLEU: {self._bleu.signature(1)}"
         )
         header = ["system", "BLEU", "p", "chrF", "valid BLEU", "repeats %", "parameters", "training minutes"]
+        if 0 < len(self._unseen) < len(self._references):
+            seen = len(self._references) - len(self._unseen)
+            caption += f" {seen:,} test pairs also stand in training; unseen BLEU leaves them out."
+            header.insert(3, "unseen BLEU")
+            for row, each in zip(rows, records, strict=True):
+                row.insert(3, f"{each['bleu_unseen']:.1f}")
         by_length = [[each["name"], *(f"{bleu:.1f}" for bleu in each["bleu_by_length"].values())] for each in records]
         by_length.append(["(sentences)", *(str(len(rows)) for rows in self._bins.values())])
         return [
             Table(caption, header, rows),
             Table("BLEU by words in the source.", ["system", *records[0]["bleu_by_length"]], by_length),
+            *([self.breakdown.table()] if self.breakdown else []),
         ]
+
+    @cached_property
+    def breakdown(self) -> Breakdown | None:
+        if self._data.manifest.graph_format == "none":
+            return None
+        trained = [row for row in self.rows if not row.is_probe]
+        groups = graph_groups(map(graphs_in_folder(self._data, "test"), range(len(self._references))))
+        statistics = np.array([row.statistics for row in trained])
+        return Breakdown.of([row.label for row in trained], self._bleu, statistics, groups, DEFAULT_RESAMPLES)
 
     def report(self) -> str:
         trained = [row for row in self.rows if not row.is_probe]

@@ -11,12 +11,11 @@ import regex
 
 from fairseq_amr.graphs.levi import SENSE_TAG, LeviGraph, is_literal, is_role, label_text
 from fairseq_amr.text.lines import composed
-from fairseq_amr.text.words import HAN_AND_KANA, UNSPACED_ALPHABETS
+from fairseq_amr.text.words import is_unspaced
 
 Span = tuple[int, int]
 
 _WORD = regex.compile(r"n?['’]t\b|\w+?(?=n['’]t\b)|\d+(?:[.,]\d+)+|\w+")
-_UNSPACED = regex.compile(f"[{HAN_AND_KANA}{UNSPACED_ALPHABETS}]")
 _TOKEN = re.compile(r"\S+")
 _STEM = 3
 _MAX_COMPARED = 2000
@@ -136,7 +135,7 @@ def _candidates(
     """Spans, and how well each fits."""
     if not parts:
         return {}
-    if not parts[0].isascii() and _UNSPACED.match(parts[0]):
+    if not parts[0].isascii() and is_unspaced(parts[0]):
         return {found.span(): 1 + len(found[0]) for found in re.finditer(re.escape(parts[0]), text)}
     found = {}
     for number in by_start.get(parts[0][:_STEM], ()):

@@ -1,5 +1,6 @@
 """Pictures of a Levi graph and its subgraphs, as SVG whose labels stay text."""
 
+import html
 import io
 import warnings
 from collections.abc import Iterator, Mapping
@@ -54,6 +55,28 @@ def draw_graph(graph: LeviGraph, with_subgraphs: bool = False, words: Mapping[in
         for axes, (name, allowed) in zip(bottom.subplots(2, 2).flat, subgraph_masks(graph).items(), strict=True):
             _draw_mask(axes, name, allowed, graph.labels)
         return to_svg(figure)
+
+
+def draw_attention(words: list[str], graph: LeviGraph, weights: Any) -> str:
+    """`weights` is [words, nodes]. Roles that draw no attention are left out."""
+    shown = [node for node, label in enumerate(graph.labels) if not is_role(label) or weights[:, node].any()]
+    with svg_style():
+        figure = Figure(figsize=(1.5 + 0.25 * len(shown), 1.5 + 0.25 * len(words)))
+        axes = figure.subplots()
+        axes.pcolormesh(np.arange(len(shown)), np.arange(len(words)), weights[:, shown], cmap="Blues", vmin=0)
+        axes.set_xticks(range(len(shown)), [_shown(graph.labels[node]) for node in shown], rotation=90)
+        axes.set_yticks(range(len(words)), list(map(_shown, words)))
+        axes.invert_yaxis()
+        axes.xaxis.tick_top()
+        return to_svg(figure)
+
+
+def page_of(title: str, picture: str) -> str:
+    title = html.escape(title.encode(errors="replace").decode())
+    return (
+        f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
+        f'<body style="font-family: sans-serif"><h3 dir="auto">{title}</h3>{picture}</body>'
+    )
 
 
 def subgraph_masks(graph: LeviGraph) -> dict[str, Any]:

@@ -37,6 +37,7 @@ class Comparison:
     resamples: int
     length_bins: dict[str, int]
     reference_repetition: float
+    statistics: dict[str, Statistics]
 
 
 def compare(
@@ -70,7 +71,9 @@ def compare(
         system.repetition = repetition(list(map(settings.words, system.outputs)))
     signatures = {name: metric.signature(reference_count(references)) for name, metric in metrics.items()}
     sizes = {label: len(rows) for label, rows in bins.items()}
-    return Comparison(systems, references, sources, signatures, resamples, sizes, repetition(reference_words))
+    return Comparison(
+        systems, references, sources, signatures, resamples, sizes, repetition(reference_words), statistics
+    )
 
 
 def sentence_statistics(

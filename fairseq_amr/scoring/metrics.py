@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.scoring.languages import STEMMERS, short_code, tokenizer_for
+from fairseq_amr.text.languages import STEMMERS, short_code, tokenizer_for
 from fairseq_amr.text.lines import is_blank
 
 TITLES = {"bleu": "BLEU", "ter": "TER", "chrf": "chrF", "meteor": "METEOR"}
@@ -61,6 +61,11 @@ class MetricSettings:
         if name == "ter":
             return self._ter()
         return Meteor(self)
+
+    def sentence_scores(self, name: str, statistics: list[list[float]]) -> list[float]:
+        """One sentence may have no 4-gram, so its BLEU counts only the orders that it has, as sacreBLEU's does."""
+        metric = SacreMetric(BLEU(effective_order=True)) if name == "bleu" else self.metric(name)
+        return list(map(metric.score, statistics))
 
     def _ter(self) -> Metric:
         """sacreBLEU's TER can split Chinese and Japanese. Other unspaced text is split for it."""

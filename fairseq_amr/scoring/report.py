@@ -44,7 +44,10 @@ small { color: #6b7280 }
 
 
 def build_report(
-    comparison: Comparison, graph_of: Callable[[int], LeviGraph | None] | None = None, opening: str = ""
+    comparison: Comparison,
+    graph_of: Callable[[int], LeviGraph | None] | None = None,
+    opening: str = "",
+    by_graph: Sequence[tables.Table] = (),
 ) -> str:
     """`graph_of` takes a sentence's position from 0. `opening` is HTML."""
     parts = [_HEAD, opening, "<h2>Scores</h2>", tables.score_table(comparison).render("html")]
@@ -53,6 +56,7 @@ def build_report(
         series: list[Series] = [(system.name, bins, system.bleu_by_length) for system in comparison.systems]
         plots = _interval_plot(comparison) + line_plot(series, "words in the sentence", "BLEU", marker="o")
         parts += [f'<div class="plots">{plots}</div>', tables.length_table(comparison).render("html")]
+    parts += [table.render("html") for table in by_graph]
     parts.append(f"<small>{tables.render_signatures(comparison, 'html')}</small>")
     return "\n".join([*parts, *_examples(comparison, graph_of), "</html>\n"])
 

@@ -94,9 +94,9 @@ def render_signatures(comparison: Comparison, style: str) -> str:
     return ("\n\n" if style == "markdown" else "\n").join(notes)
 
 
-def render(comparison: Comparison, style: str) -> str:
+def render(comparison: Comparison, style: str, by_graph: list[Table]) -> str:
     tables = [score_table(comparison), *([length_table(comparison)] if "bleu" in comparison.signatures else [])]
-    return "\n\n".join([*(table.render(style) for table in tables), render_signatures(comparison, style)])
+    return "\n\n".join([*(table.render(style) for table in tables + by_graph), render_signatures(comparison, style)])
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:

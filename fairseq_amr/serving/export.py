@@ -4,7 +4,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fairseq_amr.data.folder import DataFolder
+from fairseq_amr.data.indexed import RowReader
 from fairseq_amr.data.manifest import Manifest, TextSettings
 from fairseq_amr.data.staging import finish_commit, staged
 from fairseq_amr.errors import UserError
@@ -34,11 +37,12 @@ def export_model(
     ours = replaced_files(output, overwrite)
     with staged(output, ours, [each.path for each in checkpoints] + data.definition_files()) as stage:
         stage.obsolete = ours
-        folder, manifest = data.at(stage.files), Manifest(text=text)
+        folder, manifest = data.at(stage.files), Manifest(text=text, long_source=_long_source(data))
         for language in (data.source, data.target):
             shutil.copyfile(data.dictionary(language), folder.dictionary(language))
         if "graph" in (first.identity or {}):
             folder.write_vocabulary(data.vocabulary, manifest)
+            manifest.parser = data.manifest.parser
         folder.write_subwords(subwords, manifest)
         manifest.write(folder.manifest_path)
         control, origin = (
@@ -52,6 +56,14 @@ def export_model(
         except RuntimeError:
             raise UserError(f"{first.path} does not fit the dictionaries in {data.root}.") from None
         exported.save(model)
+
+
+def _long_source(data: DataFolder) -> int | None:
+    try:
+        sizes = [RowReader(data.text(split, data.source)).sizes for split in data.training_splits()]
+    except UserError:  # one of fairseq's older formats
+        return None
+    return int(np.percentile(np.concatenate(sizes), 99)) if sizes else None
 
 
 def _extension_of(checkpoint: Checkpoint) -> str | None:

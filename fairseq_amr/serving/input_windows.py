@@ -8,10 +8,8 @@ from pathlib import Path
 from fairseq_amr.corpus.graph_alignment import AlignOptions, align_graphs
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import LeviGraph
-from fairseq_amr.graphs.pairing import parse_in_step
 from fairseq_amr.graphs.records import GraphFile, format_by_ending
 from fairseq_amr.parallel import chunked
-from fairseq_amr.parsers import Parser
 from fairseq_amr.serving.translator import Translator
 from fairseq_amr.text.lines import read_lines, rereadable
 
@@ -20,6 +18,10 @@ Report = Callable[[str], None]
 
 
 def without_graphs(source: Path | None, size: int) -> Iterator[Window]:
+    return ((lines, [None] * len(lines)) for lines in chunked(read_lines(source), size))
+
+
+def for_the_parser(source: Path | None, size: int) -> Iterator[Window]:
     return ((lines, None) for lines in chunked(read_lines(source), size))
 
 
@@ -27,29 +29,10 @@ def with_graph_file(
     translator: Translator, source: Path | None, graphs: Path, options: AlignOptions, size: int, report: Report
 ) -> Iterator[Window]:
     """Both files are checked to their ends before the first line is translated."""
-    if format_by_ending(graphs) == "conllu":
-        _require_kind(translator, "conllu", graphs)
+    if format_by_ending(graphs) == "conllu" != translator.graph_format:
+        raise UserError(f"The model was trained on {translator.graph_format} graphs, and {graphs} gives conllu graphs.")
     with rereadable(source) as text, rereadable(graphs) as path, tempfile.TemporaryDirectory() as scratch:
         aligned = align_graphs(text, GraphFile.open(path, translator.graph_format), Path(scratch, "graphs"), options)
         report(aligned.summary())
         parsed = chain.from_iterable(aligned.scanned.stored(aligned.graph_of_line))
         yield from zip(chunked(read_lines(text), size), chunked(parsed, size), strict=True)
-
-
-def with_parser(
-    translator: Translator, source: Path | None, parser: Parser, size: int, report: Report
-) -> Iterator[Window]:
-    _require_kind(translator, parser.graph_format, "the parser")
-    done = 0
-    for lines in chunked(read_lines(source), size):
-        records = parser.records(lines, done + 1)
-        for number, (_, cause) in enumerate(records, done + 1):
-            if cause:
-                report(f"Line {number} is translated without a graph: {cause}")
-        yield lines, parse_in_step(lines, [None if cause else text for text, cause in records], parser.graph_format)[0]
-        done += len(lines)
-
-
-def _require_kind(translator: Translator, kind: str, origin: object) -> None:
-    if kind != translator.graph_format:
-        raise UserError(f"The model was trained on {translator.graph_format} graphs, and {origin} gives {kind} graphs.")

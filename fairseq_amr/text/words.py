@@ -25,3 +25,8 @@ def word_count(line: str) -> int:
         rest, spelt = _SPELT.subn(" ", rest)
         line, unspaced = rest, -(-dense // 2) - (-spelt // 3)
     return len(_WORD.findall(line)) + unspaced or int(not is_blank(line))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it starts in a script that is written without spaces."""
+    return bool(_DENSE.match(text) or _SPELT.match(text))

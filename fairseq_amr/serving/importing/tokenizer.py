@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_amr.data.vocabulary import SPECIAL_SYMBOLS
 from fairseq_amr.errors import UserError
-from fairseq_amr.scoring.languages import best_match, short_code
+from fairseq_amr.text.languages import best_match, short_code
 from fairseq_amr.text.pretrained import PretrainedTokenizer
 from fairseq_amr.text.subwords import PRETRAINED, Subwords
 
@@ -32,7 +32,7 @@ class Vocabulary:
         rows: list[int | None] = [*special, *(row for row in range(size) if row not in special)]
         reserved, symbols, pieces = set(tokenizer.all_special_ids), list(SPECIAL_SYMBOLS), []
         for row in rows[len(special) :]:
-            name = names.get(row, "")
+            name = names.get(row or 0, "")
             # A dictionary cannot hold a space.
             is_usable = name.split() == [name] and name not in SPECIAL_SYMBOLS
             symbols.append(name if is_usable else f"<row_{row}>")

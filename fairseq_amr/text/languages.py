@@ -1,4 +1,4 @@
-"""The one place that turns a language, however its code is spelt, into a way to split and stem words."""
+"""The one place that turns a language, however its code is spelt, into ways to split and stem its text."""
 
 import re
 from collections.abc import Sequence
@@ -37,6 +37,31 @@ def short_code(code: str | None) -> str | None:
     """`de` for `DE`, `deu`, `ger`, `de-AT` and `deu_Latn`."""
     language = _parsed(code)
     return language.language if language else None
+
+
+def names_language(heading: str, code: str) -> bool:
+    """Whether a column's heading, such as `de`, `German`, `Deutsch` or `text_de`, stands for this language."""
+    wanted, words = short_code(code), re.findall(r"[^\W\d_]+", heading)
+    if heading.strip().casefold() == code.casefold():
+        return True
+    if wanted is None or len(words) > 3 or len(heading) > 30:
+        return False
+    if own := short_code(heading.strip()):
+        return own == wanted
+    # `id` is also Indonesian's code.
+    return any(wanted in (word != "id" and short_code(word), _code_of_name(word)) for word in words)
+
+
+def _code_of_name(name: str) -> str | None:
+    try:
+        return short_code(str(langcodes.find(name))) if len(name) > 2 or not name.isascii() else None
+    except LookupError:
+        return None
+
+
+def joins_without_spaces(code: str) -> bool:
+    """Chinese and Japanese put no space between sentences."""
+    return short_code(code) in ("zh", "ja")
 
 
 def best_match(code: str, tags: Sequence[str]) -> str | None:
