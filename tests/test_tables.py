@@ -40,6 +40,7 @@ FORMS = {
     "swapped.csv": lambda pairs: "\ufeff" + separated([("id", "text_de", "EN"), *((1, b, a) for a, b in pairs), ()]),
     "european.CSV": lambda pairs: separated([("source", "target"), *pairs], delimiter=";"),
     "bare.csv": separated,
+    "titled.csv": lambda pairs: separated([("My corpus",), ("sep=", ""), ("en", "de"), *pairs]),
     "nested.jsonl": lambda pairs: "".join(
         json.dumps({"id": 1, "translation": {"de": b, "en": a}}) + "\n" for a, b in pairs
     ),

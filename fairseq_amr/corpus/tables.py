@@ -16,6 +16,7 @@ from fairseq_amr.text.lines import find_file, read_lines
 ENDINGS = (".tsv", ".csv", ".jsonl", ".tmx")
 
 _SAMPLED_LINES = 5000
+_ROWS_ABOVE_HEADINGS = 4
 _ROLES = ({"source", "src", "input", "original", "text", "sentence"}, {"target", "tgt", "trg", "output", "translation"})
 _XML_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 # What these hold in TMX is the original file's formatting.
@@ -54,18 +55,24 @@ class Table:
         sample = [f"{line}\n" for line in islice(read_lines(self.path), _SAMPLED_LINES)]
         dialect = _tab_dialect(sample) if ending_of(self.path) == ".tsv" else _comma_dialect(sample)
         reader = csv.reader((line.replace("\r", " ") + "\n" for line in read_lines(self.path)), strict=True, **dialect)
-        rows = (row for row in reader if any(map(str.strip, row)))
+        rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
         try:
-            first = next(rows, None)
-            if first is None:
+            # A title or a note may stand above the headings.
+            opening = list(islice(rows, _ROWS_ABOVE_HEADINGS + 1))
+            if not opening:
                 return
+            start = next((at for at, (_, row) in enumerate(opening) if self._headed(row)), 0)
+            first = opening[start][1]
             places, is_header = self._places(first, may_be_data=True)
-            for row in rows if is_header else chain([first], rows):
+            for line, row in chain(opening[start + is_header :], rows):
                 if len(row) != len(first) and (len(row) < len(first) or any(row[len(first) :])):
-                    raise csv.Error(f"it has {len(row)} column(s), and the first line has {len(first)}")
+                    raise self._malformed(line, f"it has {len(row)} column(s) in place of {len(first)}")
                 yield [row[place] for place in places]
         except csv.Error as error:
-            raise UserError(f"{self.path}, line {reader.line_num}: {error}. Check its separators and quotes.") from None
+            raise self._malformed(reader.line_num, error) from None
+
+    def _malformed(self, line: int, fault: object) -> UserError:
+        return UserError(f"{self.path}, line {line}: {fault}. Check its separators and quotes.")
 
     def _objects(self) -> Iterator[Sequence[str]]:
         keys: list[str] = []
@@ -123,20 +130,26 @@ class Table:
             [cell.strip().rpartition(".")[2] if not may_be_data else cell.strip() for cell in first],
             len(self.languages),
         )
-        by_language = [[at for at, name in enumerate(names) if names_language(name, code)] for code in self.languages]
-        by_role = [[at for at, name in enumerate(names) if name.lower() in role] for role in _ROLES]
-        headed = next((each[:count] for each in (by_language, by_role) if all(len(own) == 1 for own in each)), None)
+        headed = self._headed(names)
         if self.columns:
             asked = [_place(column, first, names) for column in self.columns[:count]]
             if len(asked) < count or None in asked:
                 raise self._no_columns(first)
             return [place or 0 for place in asked], bool(headed) or not all(map(str.isdecimal, self.columns))
-        if headed and len({own[0] for own in headed}) == count:
-            return [own[0] for own in headed], True
-        # A sentence can look like a heading, as "No" and "Hi" look like codes, but it is no language's that we want.
-        if len(first) != 2 or any(by_language):
+        if headed:
+            return headed, True
+        if len(first) != 2 or any(names_language(name, code) for name in names for code in self.languages):
             raise self._no_columns(first)
         return [0, 1][:count], False
+
+    def _headed(self, names: list[str]) -> list[int] | None:
+        """The wanted columns, if these names head them."""
+        by_language = [[at for at, name in enumerate(names) if names_language(name, code)] for code in self.languages]
+        by_role = [[at for at, name in enumerate(names) if name.strip().lower() in role] for role in _ROLES]
+        for found in (by_language, by_role):
+            if all(len(own) == 1 for own in found) and len({own[0] for own in found}) == len(found):
+                return [own[0] for own in found[: len(self.languages)]]
+        return None
 
     def _no_columns(self, found: Iterable[str]) -> UserError:
         listed = ", ".join(f"{number} {name[:30]!r}" for number, name in enumerate(found, 1))
@@ -185,4 +198,5 @@ def _tab_dialect(sample: list[str]) -> dict[str, Any]:
 def _comma_dialect(sample: list[str]) -> dict[str, Any]:
     """Spreadsheets in much of Europe part cells with semicolons."""
     regular = [mark for mark in "\t;," if _is_regular(sample, delimiter=mark)]
-    return {"delimiter": regular[0] if regular else max(",;\t", key="".join(sample[:1]).count)}
+    delimiter = regular[0] if regular else max(",;\t", key="".join(sample).count)
+    return {"delimiter": delimiter, "skipinitialspace": True}

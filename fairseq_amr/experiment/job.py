@@ -65,6 +65,8 @@ class Job:
         data, saved = str(self.data.root), self.folder / "checkpoints"
         languages = ["-s", self.data.source, "-t", self.data.target]
         train = ["fairseq-train", data, *languages, *self.plugin, *_ONE_DEVICE, *self.training_flags]
+        if boards := self._flags.tensorboard_logdir:
+            train += ["--tensorboard-logdir", str(boards / self.folder.name)]
         # A short run may save fewer checkpoints than the recipe averages.
         count = (
             min(self.recipe.averaged, len(list(saved.glob("checkpoint[0-9]*.pt"))) or 1)
@@ -102,12 +104,13 @@ class Job:
             show(f"# Another process is running {self.label}, seed {self.seed}.")
 
     @property
-    def _limits(self) -> tuple[int, int]:
+    def _flags(self) -> argparse.Namespace:
+        """The few training flags that matter here."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--max-epoch", type=int, default=0)
         parser.add_argument("--max-update", type=int, default=0)
-        limits = parser.parse_known_args(self.training_flags)[0]
-        return limits.max_epoch, limits.max_update
+        parser.add_argument("--tensorboard-logdir", type=Path)
+        return parser.parse_known_args(self.training_flags)[0]
 
     def _run_step(self, step: Step, show: Callable[[str], None]) -> None:
         done = self.folder / f"{step.name}.done"
@@ -118,7 +121,8 @@ class Job:
         environment = {**os.environ, "PATH": programs, "PYTHONIOENCODING": "utf-8"}
         # Training resumes, so its log goes on. Other steps start again.
         mode, path = "ab" if step.name == "train" else "wb", self.log(step.name)
-        watcher = Watcher(f"{self.label}, seed {self.seed}", path, self._limits, show) if step.name == "train" else None
+        limits = self._flags.max_epoch, self._flags.max_update
+        watcher = Watcher(f"{self.label}, seed {self.seed}", path, limits, show) if step.name == "train" else None
         with path.open(mode) as log:
             options: Any = {"stdout": log, "stderr": subprocess.PIPE, "env": environment}
             with subprocess.Popen(step.command, **options, preexec_fn=_die_with_parent) as process:
