@@ -40,7 +40,7 @@ def training(args: argparse.Namespace, scratch: Path, task_prefix: str) -> None:
     timed("fairseq-amr", "prepare", *prepare, "--destdir", scratch / "bin")
     flags = f"{scratch}/bin --user-dir fairseq_amr --finetune-from-model {scratch}/base --optimizer adam --lr 1e-6"
     flags += " --criterion amr_label_smoothed_cross_entropy --clip-norm 1 --max-tokens 1024 --no-save --num-workers 0"
-    flags += f" --disable-validation --log-format simple --log-interval 1 --max-update {args.updates + 2}"
+    flags += f" --disable-validation --valid-subset train --log-format simple --log-interval 1 --max-update {args.updates + 2}"
     batches = first_batches(flags.split(), DataFolder.open(scratch / "bin"), args.updates + 2, task_prefix)
     for precision in ("bf16", "fp32"):
         run = timed("fairseq-train", *flags.split(), "--save-dir", scratch / "run", *["--bf16"] * (precision == "bf16"))

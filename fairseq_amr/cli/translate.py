@@ -54,14 +54,14 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_amr.speed.allocator import keep_freed_memory
 
     refuse_inputs([1], [args.input or 0, args.graphs])
-    if not args.no_acceleration:
-        keep_freed_memory()
     args.max_len_a, args.max_len_b = length_limit(args.max_len_a, args.max_len_b)
     given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
     options = SearchOptions(**{name: value for name, value in given.items() if value is not None})
     translator = Translator.load(
         args.model, args.precision, "cpu" if args.cpu else None, not args.no_acceleration, args.parser
     )
+    if not args.no_acceleration:
+        keep_freed_memory(translator.model)
     if args.output_format == "conllu" and not translator.folder.data.has_tree_targets:
         raise UserError("--output-format conllu needs a model trained on a folder made with --target-tree.")
     number = left_out = 0

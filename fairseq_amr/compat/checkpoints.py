@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, utils
 from fairseq.file_io import PathManager
 from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
@@ -26,6 +26,7 @@ def apply(check: ResumeCheck) -> None:
     _name_each_run()
     _save_the_last_epoch()
     _save_master_weights()
+    _save_shared_weights_once()
     _copy_checkpoints_whole()
     _save_checkpoints_once()
     _name_failing_checkpoints()
@@ -112,6 +113,24 @@ def _save_master_weights() -> None:
         stock_load(self, state, optimizer_overrides)
 
     FP16Optimizer.state_dict, FP16Optimizer.load_state_dict = state_dict, load_state_dict
+
+
+def _save_shared_weights_once() -> None:
+    """Half-precision weights are saved in single precision, and a shared table would be copied for each of its names."""
+    stock_move = utils.move_to_cpu
+
+    def move_to_cpu(state: Any) -> Any:
+        moved: dict[object, Any] = {}
+
+        def move(tensor: torch.Tensor) -> Any:
+            key = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            if key not in moved:
+                moved[key] = stock_move([tensor])[0]
+            return moved[key]
+
+        return utils.apply_to_sample(move, state)
+
+    utils.move_to_cpu = move_to_cpu
 
 
 def _copy_checkpoints_whole() -> None:

@@ -69,7 +69,11 @@ def freeze(model: Model, precision: str, shared: list[object]) -> Model:
             replacements[id(parameter)] = nn.Parameter(parameter.detach().to(dtype), requires_grad=False)
         for buffer in module.buffers(recurse=False):
             replacements[id(buffer)] = buffer.to(dtype) if buffer.is_floating_point() else buffer
-    return copy.deepcopy(model, replacements)
+    frozen = copy.deepcopy(model, replacements)
+    for module in frozen.modules():
+        # torch finds these by a slow path, thousands of times in a sentence. Here they never change.
+        vars(module).update([*module.named_children(), *module.named_parameters(recurse=False)])
+    return frozen
 
 
 class _FrozenLinear(RectifyingLinear):

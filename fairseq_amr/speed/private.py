@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 _IS_X86 = platform.machine() in ("x86_64", "AMD64")
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_hook_tables = itemgetter(*_HOOK_TABLES)
 
 
 def _find(path: str) -> Any:
@@ -55,7 +57,10 @@ def hooks_of(module: nn.Module) -> list[Callable[..., Any]]:
 def runs_as_its_class(module: nn.Module) -> bool:
     """False with a hook or a `forward` of its own, and also where this torch keeps its hooks elsewhere."""
     own = vars(module)
-    return "forward" not in own and not any(own.get(table, True) for table in _HOOK_TABLES)
+    try:
+        return "forward" not in own and not any(_hook_tables(own))
+    except KeyError:
+        return False
 
 
 def version_of(weight: Tensor) -> object:

@@ -50,9 +50,7 @@ class AmrTranslationTask(TranslationTask):
         if not 0 <= cfg.drop_graph_prob <= 1:
             raise UserError("--drop-graph-prob must be between 0 and 1.")
         self.accelerates = not cfg.no_acceleration
-        if self.accelerates:
-            keep_freed_memory()
-        elif str(cfg.precision) == "int8":
+        if cfg.no_acceleration and str(cfg.precision) == "int8":
             raise UserError("--precision int8 is part of the acceleration. Leave out --no-acceleration.")
         roots = utils.split_paths(cfg.data)
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
@@ -107,6 +105,8 @@ class AmrTranslationTask(TranslationTask):
             text_model.initialize(model)
         elif self.cfg.continue_model and not from_checkpoint:
             self._continue(model, cfg, read_model(Path(self.cfg.continue_model), self.folders[0]))
+        if self.accelerates:
+            keep_freed_memory(model)
         self._models_use_graphs.append(isinstance(model, PackedModel) and model.encoder.uses_graphs)
         self._uses_anchors |= isinstance(model, PackedModel) and model.encoder.uses_anchors
         return model
