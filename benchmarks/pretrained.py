@@ -38,14 +38,15 @@ def first_batches(flags: list[str], data: DataFolder, count: int, task_prefix: s
 def training(args: argparse.Namespace, scratch: Path, task_prefix: str) -> None:
     prepare = ["--model", scratch / "base", "--trainpref", args.corpus, "--graph-format", "none"]
     timed("fairseq-amr", "prepare", *prepare, "--destdir", scratch / "bin")
+    updates = args.updates + 2
     flags = f"{scratch}/bin --user-dir fairseq_amr --finetune-from-model {scratch}/base --optimizer adam --lr 1e-6"
     flags += " --criterion amr_label_smoothed_cross_entropy --clip-norm 1 --max-tokens 1024 --no-save --num-workers 0"
-    flags += f" --disable-validation --valid-subset train --log-format simple --log-interval 1 --max-update {args.updates + 2}"
-    batches = first_batches(flags.split(), DataFolder.open(scratch / "bin"), args.updates + 2, task_prefix)
+    flags += f" --disable-validation --valid-subset train --log-format simple --log-interval 1 --max-update {updates}"
+    batches = first_batches(flags.split(), DataFolder.open(scratch / "bin"), updates, task_prefix)
     for precision in ("bf16", "fp32"):
         run = timed("fairseq-train", *flags.split(), "--save-dir", scratch / "run", *["--bf16"] * (precision == "bf16"))
-        updates = [(at, float(re.findall(r"wpb=([\d.]+)", line)[0])) for at, line in run.lines if "train_inner" in line]
-        ours = sum(tokens for _, tokens in updates[2:]) / (updates[-1][0] - updates[1][0])
+        logged = [(at, float(re.findall(r"wpb=([\d.]+)", line)[0])) for at, line in run.lines if "train_inner" in line]
+        ours = sum(tokens for _, tokens in logged[2:]) / (logged[-1][0] - logged[1][0])
         (scratch / "job.json").write_text(json.dumps({"name": args.name, "batches": batches, "precision": precision}))
         peer = timed(sys.executable, Path(__file__).with_name("transformers_peer.py"), scratch / "job.json")
         theirs = float(peer.text.split()[-1])

@@ -74,10 +74,11 @@ def test_an_experiment_carries_on_after_a_full_disk_and_a_kill_to_its_table_repo
 
 
 def test_every_systems_printed_command_trains(prepared):
-    plan = run(f"fairseq-amr experiment bin --output runs --seeds 1 --dry-run --systems {','.join(SYSTEMS)}", prepared)
+    names = [name for name, system in SYSTEMS.items() if system.is_trained]
+    plan = run(f"fairseq-amr experiment bin --output runs --seeds 1 --dry-run --systems {','.join(names)}", prepared)
     assert not (prepared / "runs").exists()
     sizes = {}
-    for name, command in zip(SYSTEMS, commands(plan), strict=True):
+    for name, command in zip(names, commands(plan), strict=True):
         result = run(
             f"{command} --max-update 1 --max-tokens 100 --no-save --disable-validation --num-workers 0", prepared
         )

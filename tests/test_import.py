@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from commands import refused, run
+from commands import ROOT, refused, run
 from corpora import PLUGIN, PREFIXES, SMALL_MODEL, TRAIN, lines_of, stored_rows, stored_text, write_corpus, write_lines
 
 import fairseq_amr
@@ -178,3 +178,12 @@ def test_an_exported_model_is_trained_on_with_new_text(binarized, tmp_path, rout
         run(f"fairseq-amr translate again {inputs}", tmp_path).out
         == run(f"fairseq-amr translate base {inputs}", tmp_path).out
     )
+
+
+def test_an_experiment_continues_a_model_that_reads_graphs(tmp_path):
+    shutil.copytree(ROOT / "tests/formats/3/model", tmp_path / "base")
+    write_corpus(tmp_path)
+    run(f"fairseq-amr prepare {PREFIXES} --model base", tmp_path)
+    quick = "--lr 0.01 --max-epoch 30 --max-tokens 600 --warmup-updates 2 --save-interval 30 --validate-interval 30"
+    result = run(f"fairseq-amr experiment bin --output runs --seeds 1 --num-workers 0 {quick}", tmp_path)
+    assert "is amr, seed 1. It needs graphs" in result.out

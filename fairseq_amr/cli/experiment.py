@@ -127,11 +127,13 @@ def _conclude(jobs: list[Any], settings: Any, args: argparse.Namespace) -> None:
 
     from fairseq_amr.experiment.outputs import write_outputs
     from fairseq_amr.experiment.results import Results
+    from fairseq_amr.models.model_folder import description_of
 
     with FileLock(args.output / "lock"):
         results = Results(jobs, settings, args.workers)
         best = results.best_job()
         _show(f"\n{write_outputs(args.output, results, best)}\n\nSee {args.output / 'report.html'}.")
         if best:
-            needs = "It needs graphs for its input" if best.system.reads_graphs else "It needs no parser"
+            is_text_only = (description_of(args.output / "model") or {})["graph_format"] == "none"
+            needs = "It needs no parser" if is_text_only else "It needs graphs for its input"
             _show(f"{args.output / 'model'} is {best.label}, seed {best.seed}. {needs}.")

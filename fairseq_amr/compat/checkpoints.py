@@ -116,7 +116,7 @@ def _save_master_weights() -> None:
 
 
 def _save_shared_weights_once() -> None:
-    """Half-precision weights are saved in single precision, and a shared table would be copied for each of its names."""
+    """Weights are saved in single precision, and a shared table would be widened once for each of its names."""
     stock_move = utils.move_to_cpu
 
     def move_to_cpu(state: Any) -> Any:

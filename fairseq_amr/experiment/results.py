@@ -94,11 +94,11 @@ class Results:
 
     def best_job(self) -> Job | None:
         """By the mean on validation. A model that needs a parser must have earned it, and controls are not for use."""
-        verdict, text_only = self.verdict(), self._best(lambda system: not system.reads_graphs)
+        verdict, text_only = self.verdict(), self._best(lambda system: system.is_trained and not system.reads_graphs)
         with_graphs = next((row for row in self.rows if row.label == verdict.system), None)
         row = with_graphs if verdict.helped else text_only or with_graphs
         untouched = self._best(lambda system: not system.is_trained)
-        if row and untouched and np.mean(untouched.valid_bleu) >= np.mean(row.valid_bleu):
+        if untouched and (not row or np.mean(untouched.valid_bleu) >= np.mean(row.valid_bleu)):
             row = untouched
         return row.jobs[row.best] if row else None
 
