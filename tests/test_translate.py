@@ -216,6 +216,13 @@ def test_overwriting_a_model_spares_the_users_files(project, tmp_path):
     assert (tmp_path / "dict.fr.txt").read_text() == "mine"
 
 
+def test_a_loaded_translator_no_longer_needs_its_folder(project, expected, tmp_path):
+    shutil.copytree(project / "model", tmp_path / "model")
+    translator = fairseq_amr.Translator.load(tmp_path / "model")
+    shutil.rmtree(tmp_path / "model")
+    assert translator.translate(lines_of(project / "test.en"), blocks_of(project / "test.amr")) == expected
+
+
 def test_opening_a_model_folder_changes_nothing(project, expected, tmp_path):
     for name in ("linked", "interrupted"):
         shutil.copytree(project / "model", tmp_path / name)

@@ -48,6 +48,8 @@ class Translator:
         self._precision = precision
         self._parser_name, self._parsing = parser, threading.Lock()
         self._source = folder.data.root.resolve(), description_of(folder.data.root)
+        # Reads the tokenization now, since the folder or the working directory may change later.
+        self.tokens("")
 
     @classmethod
     def load(
