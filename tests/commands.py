@@ -1,6 +1,7 @@
 """Runs the real commands in child processes, forked from one that has imported fairseq already."""
 
 import importlib
+import json
 import multiprocessing
 import os
 import re
@@ -117,3 +118,16 @@ def run_installed(command, cwd, **options):
     out, err = process.communicate()
     assert process.returncode == 0, err[-3000:]
     return Result(0, out, err)
+
+
+def train_under_hydra(config, folder):
+    """Two updates of the task, model and criterion in `config`, saved in `folder`."""
+    training = {
+        "optimizer": {"_name": "adam"},
+        "lr_scheduler": {"_name": "fixed"},
+        "optimization": {"max_update": 2, "lr": [0.001]},
+        "dataset": {"max_tokens": 400},
+        "checkpoint": {"save_dir": str(folder)},
+    }
+    (folder / "training.yaml").write_text(json.dumps(config | training))
+    run_installed(f"fairseq-hydra-train --config-dir {folder} --config-name training", folder)

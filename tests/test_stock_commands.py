@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from commands import refused, run, run_installed
+from commands import refused, run, run_installed, train_under_hydra
 from corpora import OPTIMIZE, PLUGIN, PREFIXES, SMALL_MODEL, STOCK_MODEL, TRAIN, lines_of, write_corpus, write_lines
 
 GENERATE = f"fairseq-generate bin {PLUGIN} --num-workers 0 --path"
@@ -104,14 +104,8 @@ def test_hydra_train_takes_presets(binarized, tmp_path):
         "task": {"_name": "amr_translation", "data": str(binarized / "bin")},
         "model": {"_name": "amr_transformer_tiny", "encoder_integration": "direct", "encoder_layers": 1},
         "criterion": {"_name": "amr_label_smoothed_cross_entropy"},
-        "optimizer": {"_name": "adam"},
-        "lr_scheduler": {"_name": "fixed"},
-        "optimization": {"max_update": 2, "lr": [0.001]},
-        "dataset": {"max_tokens": 400},
-        "checkpoint": {"save_dir": str(tmp_path)},
     }
-    (tmp_path / "tiny.yaml").write_text(json.dumps(config))
-    run_installed(f"fairseq-hydra-train --config-dir {tmp_path} --config-name tiny", tmp_path)
+    train_under_hydra(config, tmp_path)
     saved = weights(tmp_path / "checkpoint_last.pt")
     assert saved["encoder.embed_tokens.weight"].size(1) == 128
     assert not any("integration" in name or "encoder.text.layers.1" in name for name in saved)

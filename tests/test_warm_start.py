@@ -1,10 +1,8 @@
 """--init-text-from."""
 
-import json
-
 import pytest
 import torch
-from commands import refused, run, run_installed
+from commands import refused, run, train_under_hydra
 from corpora import PLUGIN, SMALL_MODEL, STOCK_MODEL, TRAIN
 
 PRE_NORM = "--encoder-normalize-before --decoder-normalize-before --share-all-embeddings"
@@ -48,14 +46,8 @@ def test_a_transformer_trained_under_hydra_gives_every_weight(binarized, tmp_pat
         "task": {"_name": "translation", "data": str(binarized / "bin")},
         "model": {"_name": "transformer", "encoder": stack, "decoder": stack, "activation_fn": "gelu"},
         "criterion": {"_name": "cross_entropy"},
-        "optimizer": {"_name": "adam"},
-        "lr_scheduler": {"_name": "fixed"},
-        "optimization": {"max_update": 2, "lr": [0.001]},
-        "dataset": {"max_tokens": 400},
-        "checkpoint": {"save_dir": str(tmp_path)},
     }
-    (tmp_path / "stock.yaml").write_text(json.dumps(config))
-    run_installed(f"fairseq-hydra-train --config-dir {tmp_path} --config-name stock", tmp_path)
+    train_under_hydra(config, tmp_path)
     old = tmp_path / "checkpoint_last.pt"
     run(f"{GROW} {old} --lr 1e-20 --max-update 1 --save-dir {tmp_path}/same", binarized)
     assert scores(tmp_path / "same/checkpoint_last.pt", binarized) == pytest.approx(scores(old, binarized), abs=1e-5)

@@ -58,9 +58,7 @@ class Preparation:
             parts = self._parts(splits, corpora)
             output = self.folder.at(stage.files)
             if is_new:
-                self._write_dictionaries(
-                    [part for part in parts if part.name.startswith("train")], corpora, manifest, output
-                )
+                self._write_dictionaries([part for part in parts if part.is_training], corpora, manifest, output)
             stage.obsolete = [name for name in ours if is_new or _is_of(name, parts)]
             # Dictionaries and the subword model are read back, so the splits use exactly what is stored.
             stored = self.folder.at(stage.files if is_new else self.folder.root)
@@ -173,7 +171,7 @@ def _is_of(file_name: str, parts: list[Part]) -> bool:
 
 
 def _note_overlap(parts: list[Part], training: DataFolder, output: DataFolder) -> None:
-    scored = [part for part in parts if not part.name.startswith("train") and output.has_text(part.name, output.target)]
+    scored = [part for part in parts if not part.is_training and output.has_text(part.name, output.target)]
     known = training_keys(training) if scored else np.empty(0, np.uint64)
     for part in scored:
         if seen := np.isin(pair_keys(output, part.name), known).sum():

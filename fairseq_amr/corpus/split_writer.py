@@ -40,6 +40,10 @@ class Part:
     dropped: dict[str, Integers] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def is_training(self) -> bool:
+        return self.name.startswith("train")
+
     def summary(self) -> str:
         report = [f"{self.name}: {len(self.lines):,} sentences from {self.corpus.prefix}"]
         for reason, lines in self.dropped.items():
@@ -80,7 +84,7 @@ def write_part(
             [f"  {unknown:,} pieces of {language} are not in the dictionary, and are <unk>"] * bool(unknown)
         )
         part.notes.extend(trees.summary() if trees and corpus.trees else [])
-        if not part.name.startswith("train"):
+        if not part.is_training:
             _write_lines(output.raw(part.name, language), pick(read_lines(path), part.lines))
     _write_lines(output.line_numbers(part.name), (str(line + 1) for line in part.lines))
     if corpus.graphs:

@@ -15,7 +15,7 @@ from fairseq_amr.data.indexed import Integers, RowReader, Rows, blocks
 from fairseq_amr.data.vocabulary import UNKNOWN, GraphVocabulary, placeholder_row
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.anchors import find_anchors
-from fairseq_amr.graphs.levi import GraphError, LeviGraph, is_role
+from fairseq_amr.graphs.levi import GraphError, LeviGraph
 from fairseq_amr.graphs.pairing import pick
 from fairseq_amr.graphs.records import GraphFile
 from fairseq_amr.parallel import chunked, ordered_map
@@ -46,11 +46,7 @@ def inspect_file(file: GraphFile, vocabulary: GraphVocabulary | None, workers: i
 
 def _count_anchors(chunk: tuple[list[str], StoredGraphs]) -> tuple[int, int]:
     pairs = [(composed(sentence), graph) for sentence, graph in zip(*chunk, strict=True) if graph]
-    return sum(len(find_anchors(*pair)) for pair in pairs), sum(_concepts(graph) for _, graph in pairs)
-
-
-def _concepts(graph: LeviGraph) -> int:
-    return sum(not is_role(label) for label in graph.labels)
+    return sum(len(find_anchors(*pair)) for pair in pairs), sum(graph.concept_count() for _, graph in pairs)
 
 
 def _anchored_share(folder: DataFolder, split: str, concepts: int) -> float | None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fairseq_amr.data.indexed import Integers
 from fairseq_amr.errors import UserError
+from fairseq_amr.graphs.overlap import window_means
 
 _FEWEST_LINES = 10
 _CLEARLY_BETTER = 0.6
@@ -49,12 +50,8 @@ def _first_shift(traces: Integers) -> int | None:
         others = np.roll(numbers[:, 1], offset)
         return lengths + 0.3 * ((numbers[:, 0] & others == 0) & (numbers[:, 0] > 0) & (others > 0))
 
-    def window_means(values: NDArray[Any]) -> NDArray[np.float64]:
-        totals = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
-        return (totals[window:] - totals[:-window]) / window
-
     own, rivals = misfit(0), [misfit(offset) for offset in _OFFSETS]
-    own_mean, rival_means = window_means(own), np.array(list(map(window_means, rivals)))
+    own_mean, rival_means = window_means(own, window), np.array([window_means(rival, window) for rival in rivals])
     # A neighbour fits clearly better: a small shift. Few lines need a larger margin.
     shifted = rival_means.min(0) < own_mean * _CLEARLY_BETTER ** np.sqrt(_WINDOW / window) - 0.02
     # Elsewhere lines fit far better than their neighbours, and here no better: a large shift, or a shuffle.

@@ -4,7 +4,6 @@ A sentence's anchors are two numbers for each piece, its end included: its node 
 Both are 0 where there is none.
 """
 
-import re
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -13,14 +12,12 @@ from itertools import accumulate, chain, pairwise
 from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS
 from fairseq_amr.graphs.anchors import find_anchors
 from fairseq_amr.graphs.levi import MAX_NODES, LeviGraph
-from fairseq_amr.text.pieces import SPACE_MARK
+from fairseq_amr.text.pieces import SPACE_MARK, spelling_of
 from fairseq_amr.text.pretrained import bytes_of
 from fairseq_amr.text.subwords import Subwords
 
 # Tags are hashed into this many rows, so that they need no dictionary.
 TAGS = 1024
-
-_BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 
 
 class Anchoring:
@@ -81,8 +78,7 @@ class Anchoring:
 def _spelling(marks_spaces: bool, separator: str, symbol: str) -> bytes:
     if not marks_spaces:
         return (symbol.removesuffix(separator) if symbol.endswith(separator) else f"{symbol} ").encode()
-    byte = _BYTE_PIECE.fullmatch(symbol)
-    return bytes.fromhex(byte[1]) if byte else symbol.replace(SPACE_MARK, " ").encode()
+    return spelling_of(symbol)
 
 
 @lru_cache(maxsize=4096)

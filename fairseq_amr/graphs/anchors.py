@@ -111,7 +111,7 @@ def _match_labels(text: str, graph: LeviGraph, anchors: dict[int, Span]) -> None
     taken = bytearray(len(text))
     for start, end in anchors.values():
         taken[start:end] = b"\1" * (end - start)
-    parent_of = {child: parent for parent, child in graph.edges if child == parent + 1 or is_role(graph.labels[child])}
+    parent_of = graph.written_parents()
     # Nodes with one best word go first. A repeated word then takes the node whose parent is nearest.
     for node, _, spans in sorted(options, key=lambda option: (len(option[2]) > 1, -option[1])):
         if free := [span for span in spans if not any(taken[span[0] : span[1]])]:

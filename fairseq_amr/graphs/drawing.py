@@ -91,14 +91,9 @@ def subgraph_masks(graph: LeviGraph) -> dict[str, Any]:
     return {"fully connected": np.ones_like(down), **sparse}
 
 
-def _tree_edges(graph: LeviGraph) -> dict[int, int]:
-    """Each node's parent as written: a role's concept, and for anything else the role just before it."""
-    return {child: parent for parent, child in graph.edges if is_role(graph.labels[child]) or child == parent + 1}
-
-
 def _tree_layout(graph: LeviGraph) -> dict[int, tuple[float, float]]:
     """Leaves side by side, and every other node above the middle of its children."""
-    parent_of, nodes = _tree_edges(graph), range(len(graph.labels))
+    parent_of, nodes = graph.written_parents(), range(len(graph.labels))
     depth = [0] * len(nodes)
     children: list[list[int]] = [[] for _ in nodes]
     for child, parent in sorted(parent_of.items()):
@@ -117,7 +112,7 @@ def _shown(label: str) -> str:
 
 
 def _draw_nodes(axes: Any, graph: LeviGraph, places: dict[int, tuple[float, float]], words: Mapping[int, str]) -> None:
-    network, parent_of = networkx.DiGraph(graph.edges), _tree_edges(graph)
+    network, parent_of = networkx.DiGraph(graph.edges), graph.written_parents()
     network.add_nodes_from(places)
     written = [(parent, child) for parent, child in graph.edges if parent_of.get(child) == parent]
     reentrant = sorted(set(graph.edges) - set(written))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from fairseq_amr.graphs.levi import LeviGraph, is_role, label_text
+from fairseq_amr.graphs.levi import LeviGraph, label_text
 
 _NEGATING_ROLES = (":polarity", ":neg", ":advmod:neg")
 _NEGATING_WORDS = ("not", "n't", "n’t", "never")
@@ -23,17 +23,15 @@ def graph_groups(graphs: Iterable[LeviGraph | None]) -> dict[str, NDArray[np.int
 
 
 def _describe(graph: LeviGraph) -> list[tuple[int, str]]:
-    labels, depths, reentrant = graph.labels, [0] * len(graph.labels), False
-    for parent, child in sorted(graph.edges, key=lambda edge: edge[1]):
-        if is_role(labels[child]) or child == parent + 1:
-            depths[child] = depths[parent] + 1
-        else:
-            reentrant = True
+    labels, depths, parent_of = graph.labels, [0] * len(graph.labels), graph.written_parents()
+    for child, parent in sorted(parent_of.items()):
+        depths[child] = depths[parent] + 1
+    reentrant = len(parent_of) < len(graph.edges)
     negated = any(
         label.lower() in _NEGATING_ROLES or label_text(label).lower() in _NEGATING_WORDS for label in labels
     ) or any("Polarity=Neg" in tag for tag in graph.placing.tag_of.values())
     return [
-        _band(sum(not is_role(label) for label in labels), [5, 10, 20], "concepts"),
+        _band(graph.concept_count(), [5, 10, 20], "concepts"),
         _band(max(depths) // 2 + 1, [2, 4, 6], "levels"),
         (reentrant, "with re-entrancy" if reentrant else "without re-entrancy"),
         (negated, "with negation" if negated else "without negation"),

@@ -37,6 +37,13 @@ class LeviGraph:
     edges: list[tuple[int, int]]
     placing: Placing = field(default=Placing((), {}, {}), compare=False)
 
+    def written_parents(self) -> dict[int, int]:
+        """Each node's parent as written: a role's concept, and for anything else the role just before it."""
+        return {child: parent for parent, child in self.edges if is_role(self.labels[child]) or child == parent + 1}
+
+    def concept_count(self) -> int:
+        return sum(not is_role(label) for label in self.labels)
+
 
 def check_limits(nodes: int, depth: int) -> None:
     if nodes > MAX_NODES:

@@ -1,5 +1,7 @@
 """Finds a shift among graphs that carry no sentence, from how their concepts overlap with words."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,11 @@ _OFFSETS = (-3, -2, -1, 1, 2, 3)
 _CLEAR_LEAD = 0.1
 _STRONG_OVERLAP = 0.5
 _GOOD_OVERLAP = 0.4
+
+
+def window_means(values: NDArray[Any], window: int) -> NDArray[np.float64]:
+    totals = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
+    return (totals[window:] - totals[:-window]) / window
 
 
 def first_shift(graph_stems: NDArray[np.uint64], line_stems: NDArray[np.uint64]) -> int | None:
@@ -24,15 +31,11 @@ def first_shift(graph_stems: NDArray[np.uint64], line_stems: NDArray[np.uint64])
         shared = graph_stems & line_stems[(rows + offset) % len(line_stems)]
         return np.bitwise_count(shared).sum(1, dtype=np.float32) / concepts
 
-    def window_means(values: NDArray[np.float32]) -> NDArray[np.float64]:
-        totals = np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
-        return (totals[window:] - totals[:-window]) / window
-
     own = overlap(0)
-    own_mean = window_means(own)
+    own_mean = window_means(own, window)
     rival_mean = np.zeros_like(own_mean)
     for offset in _OFFSETS:
-        np.maximum(rival_mean, window_means(overlap(offset)), out=rival_mean)
+        np.maximum(rival_mean, window_means(overlap(offset), window), out=rival_mean)
     lead = own_mean - rival_mean
     # A neighbour fits clearly better: a small shift. Few lines need a larger margin.
     shifted = lead < -_CLEAR_LEAD * np.sqrt(WINDOW / window)

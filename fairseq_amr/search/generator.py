@@ -37,8 +37,10 @@ def length_limit(scale: float | None, offset: int | None) -> tuple[float, int]:
 
 def generator_for(models: list[Any], args: Any) -> Any:
     """For a task that has no choice of its own. None leaves it fairseq's."""
-    if not any(isinstance(model, PackedModel) for model in models):
-        return None
+    return generator_class(args) if any(isinstance(model, PackedModel) for model in models) else None
+
+
+def generator_class(args: Any) -> Any:
     alignment = getattr(args, "print_alignment", None)
     return partial(AligningGenerator, print_alignment=alignment) if alignment else Generator
 

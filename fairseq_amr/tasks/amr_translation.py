@@ -26,7 +26,7 @@ from fairseq_amr.models.base import PackedModel
 from fairseq_amr.models.checkpoint import STATE_KEY, Checkpoint
 from fairseq_amr.models.settings import first_difference, flat_model_config
 from fairseq_amr.models.warm_start import TextModel
-from fairseq_amr.search.generator import AligningGenerator, Generator, length_limit
+from fairseq_amr.search.generator import generator_class, length_limit
 from fairseq_amr.speed.adam import fuse_adam
 from fairseq_amr.speed.allocator import keep_freed_memory
 from fairseq_amr.tasks.config import AmrTranslationConfig
@@ -194,10 +194,8 @@ class AmrTranslationTask(TranslationTask):
             args.max_len_a, args.max_len_b = length_limit(vars(args).get("max_len_a"), vars(args).get("max_len_b"))
         options = dict(extra_gen_cls_kwargs or {})
         if seq_gen_cls is None:
-            seq_gen_cls, options["precision"] = Generator, self.cfg.precision and str(self.cfg.precision)
+            seq_gen_cls, options["precision"] = generator_class(args), self.cfg.precision and str(self.cfg.precision)
             options["emits_trees"] = self.folders[0].has_tree_targets
-            if alignment := getattr(args, "print_alignment", None):
-                seq_gen_cls, options["print_alignment"] = AligningGenerator, alignment
         return super().build_generator(models, args, seq_gen_cls, options, **kwargs)
 
     def build_tokenizer(self, args: Any) -> Any:

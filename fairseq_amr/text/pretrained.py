@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from fairseq_amr.text.pieces import BYTE_PIECES, SPACE_MARK, protected, restored
+from fairseq_amr.text.pieces import BYTE_PIECES, SPACE_MARK, protected, restored, spelling_of
 
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _LONGEST_PIECE = 24
@@ -20,7 +20,6 @@ _COMMON_CHARACTER, _COMMON_WORD = 2, 5
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + n): byte for n, byte in enumerate(_OTHERS)}
-_BYTE_OF_PIECE = {piece: bytes([byte]) for byte, piece in enumerate(BYTE_PIECES)}
 
 
 def bytes_of(piece: str) -> bytes:
@@ -60,7 +59,7 @@ class PretrainedTokenizer:
     def join(self, pieces: list[str]) -> str:
         if self.is_byte_level:
             return b"".join(map(bytes_of, pieces)).decode(errors="replace")
-        spelt = b"".join(_BYTE_OF_PIECE.get(piece) or piece.replace(SPACE_MARK, " ").encode() for piece in pieces)
+        spelt = b"".join(map(spelling_of, pieces))
         return restored(spelt.decode(errors="replace").removeprefix(" "))
 
     def extended(self, sources: Iterable[str], targets: Iterable[str], most_words: int) -> tuple[bytes, list[str]]:
