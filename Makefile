@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint test-installs
+.PHONY: install demo test lint test-installs gpu-check
 
 install: $(VENV)/.installed
 
@@ -28,6 +28,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+gpu-check: install
+	$(BIN)/python -m pytest tests/test_gpu.py
+	$(BIN)/python benchmarks/gpu_check.py
 
 test-installs:
 	tests/installs.sh

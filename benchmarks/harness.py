@@ -1,11 +1,14 @@
 """Starts commands and times them."""
 
+import importlib
+import multiprocessing
 import os
 import platform
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
@@ -45,6 +48,33 @@ def timed(*words: object) -> Timed:
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed:\n" + "".join(line for _, line in lines[-20:]))
     return Timed(lines[:-1], lines[-1][0], int(lines[-1][1]) / (2**20 if sys.platform == "darwin" else 1024))
+
+
+def forked(*words: object) -> Timed:
+    """One of fairseq's commands, in a process that has its imports behind it. Its memory is not measured."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asking the driver would spoil CUDA for the forks
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(["fairseq", "torch._dynamo", "harness"])
+    reader, writer = forks.Pipe(duplex=False)
+    start = time.perf_counter()
+    process = forks.Process(target=_run_fairseq, args=([str(word) for word in words], writer))
+    process.start()
+    writer.close()
+    with open(reader.fileno(), encoding="utf-8", closefd=False) as output:
+        lines = [(time.perf_counter() - start, line) for line in output]
+    process.join()
+    if process.exitcode:
+        sys.exit(f"{words} failed:\n" + "".join(line for _, line in lines[-20:]))
+    return Timed(lines, lines[-1][0], 0)
+
+
+def _run_fairseq(words: list[str], output: Connection) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output.fileno(), stream.fileno())
+        stream.reconfigure(line_buffering=True)
+    multiprocessing.set_start_method("fork", force=True)
+    sys.argv = words
+    importlib.import_module(words[0].replace("fairseq-", "fairseq_cli.")).cli_main()
 
 
 def hardware() -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -14,13 +15,14 @@ import corpus
 import numpy as np
 import torch
 from arithmetic import Work, peak_multiply_adds
-from harness import hardware, timed
+from harness import Timed, hardware, timed
 from tabulate import tabulate
 
 import fairseq_amr.register  # noqa: F401
 from fairseq_amr.corpus.statistics import inspect_folder
 from fairseq_amr.data.folder import DataFolder
 from fairseq_amr.data.indexed import RowReader
+from fairseq_amr.experiment.systems import SYSTEMS
 from fairseq_amr.models.config import PRESETS
 
 BEAM = 5
@@ -50,6 +52,7 @@ class Benchmark:
     data: DataFolder
     preset: str
     scratch: Path
+    launch: Callable[..., Timed] = timed
     results: list[Result] = field(default_factory=list)
 
     def record(self, *values: object) -> None:
@@ -65,8 +68,8 @@ class Benchmark:
 
     def model_flags(self, system: str) -> list[object]:
         if system != "stock":
-            decoders = "both" if system == "amr" else "text"
-            return ["--arch", self.preset, "--decoders", decoders, "--criterion", "amr_label_smoothed_cross_entropy"]
+            own = SYSTEMS[system].flags.split()
+            return ["--arch", self.preset, *own, "--criterion", "amr_label_smoothed_cross_entropy"]
         config = PRESETS[self.preset]()
         flags: list[object] = ["--task", "translation", "--arch", "transformer", "--share-all-embeddings"]
         for side in ("encoder", "decoder"):
@@ -77,9 +80,9 @@ class Benchmark:
         return [*flags, "--dropout", config.dropout, "--criterion", "label_smoothed_cross_entropy"]
 
     def train(self, system: str, precision: str) -> None:
-        """The first two updates count as start-up. The fp32 run, or stock's, leaves the checkpoint to decode."""
-        saves = system == "stock" or precision == "fp32"
-        run = timed(
+        """The first two updates count as start-up. A system's first run leaves the checkpoint to decode."""
+        saves = not (self.scratch / f"{system}-True").exists()
+        run = self.launch(
             *["fairseq-train", self.data.root, *PLUGIN, *self.model_flags(system), "--label-smoothing", 0.1],
             *["--optimizer", "adam", "--lr", 1e-6, "--max-tokens", 4096, "--max-update", self.args.updates + 2],
             *["--log-format", "simple", "--log-interval", 1, "--disable-validation", "--distributed-world-size", 1],
@@ -97,8 +100,9 @@ class Benchmark:
         """Every output has the same length. Batches are spread over the lengths, and the first is start-up."""
         sentences = inspect_folder(self.data)["splits"]["test"]["sentences"]
         stride = max(1, int(sentences / (self.args.sentences if batch > 1 else self.args.sentences / 24)))
-        flags = ["--precision", precision] if system != "stock" else ["--task", "translation", *["--fp16"] * ON_GPU]
-        run = timed(
+        stock = ["--task", "translation", *["--fp16"] * (precision == "fp16")]
+        flags = stock if system == "stock" else ["--precision", precision]
+        run = self.launch(
             *["fairseq-generate", self.data.root, *PLUGIN, *flags, "--beam", BEAM, "--batch-size", batch],
             *["--path", self.scratch / f"{system}-True/checkpoint_last.pt", "--scoring", "bleu"],
             *["--min-len", self.args.length - 1, "--max-len-a", 0, "--max-len-b", self.args.length - 1],
@@ -119,7 +123,7 @@ class Benchmark:
 
     def run(self) -> list[Result]:
         self.train("stock", STOCK_PRECISION)
-        for system in ("text", "amr"):
+        for system in ("text", "anchored", "amr"):
             for precision in ("fp32", "bf16"):
                 self.train(system, precision)
         peer = importlib.import_module("ctranslate2_peer") if importlib.util.find_spec("ctranslate2") else None
@@ -131,6 +135,7 @@ class Benchmark:
                 self.decode("amr", precision, batch)
             for precision in {"fp32", best(self.results, f"batch {batch}").precision}:
                 self.decode("text", precision, batch)
+                self.decode("anchored", precision, batch)
             if peer:
                 steps = dict.fromkeys(["min_decoding_length", "max_decoding_length"], self.args.length)
                 rate, setting = peer.fastest(self.scratch / "peer", sentences, batch == 1, **steps)
@@ -154,6 +159,7 @@ def ratios(results: list[Result]) -> list[dict[str, object]]:
         fastest, stock = best(results, job), own["stock", STOCK_PRECISION]
         pairs = [(ours, stock) for ours in (fastest, own["amr", "fp32"], own["text", "fp32"])]
         pairs += [(ours, own["text", ours.precision]) for ours in (fastest, own["amr", "fp32"])]
+        pairs += [(ours, own["text", ours.precision]) for ours in own.values() if ours.system == "anchored"]
         pairs += [(fastest, peer) for peer in own.values() if peer.system == "ctranslate2"]
         for ours, theirs in dict.fromkeys(pairs):
             add(job, ours, theirs, ours.rate / theirs.rate)
@@ -162,31 +168,39 @@ def ratios(results: list[Result]) -> list[dict[str, object]]:
     return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def argument_parser(description: str | None, presets: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, nargs="?", help="a prepared folder with graphs (default: a generated one)")
-    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=["amr_transformer_iwslt", "amr_transformer"])
-    parser.add_argument("--updates", type=int, default=100 if ON_GPU else 4, help="timed updates")
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=presets)
+    parser.add_argument("--updates", type=int, default=40 if ON_GPU else 4, help="timed updates")
     parser.add_argument("--batches", type=int, nargs="*", default=[64, 1], help="decoding batch sizes")
-    parser.add_argument("--sentences", type=int, default=1024 if ON_GPU else 256, help="a 24th of it at batch 1")
+    parser.add_argument("--sentences", type=int, default=256, help="a 24th of it at batch 1")
     parser.add_argument("--length", type=int, default=30, help="tokens in every output")
     parser.add_argument("--words", type=int, default=24, help="mean sentence length of the generated corpus")
     parser.add_argument("--nodes", type=int, default=24, help="mean graph size of the generated corpus")
+    return parser
+
+
+def data_folder(args: argparse.Namespace, scratch: Path) -> DataFolder:
+    if args.data is None:
+        corpus.generate(scratch, 72_000 // args.words, args.words, args.nodes)
+        timed(
+            *["fairseq-amr", "prepare", "-s", "en", "-t", "de", "--max-length", 1000, "--allow-shifts"],
+            *["--trainpref", scratch / "train", "--validpref", scratch / "dev", "--testpref", scratch / "test"],
+            *["--destdir", scratch / "bin"],
+        )
+    return DataFolder.open(args.data or scratch / "bin")
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, ["amr_transformer_iwslt", "amr_transformer"])
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     results, compared = [], []
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if args.data is None:
-            corpus.generate(scratch, 72_000 // args.words, args.words, args.nodes)
-            args.data = scratch / "bin"
-            timed(
-                *["fairseq-amr", "prepare", "-s", "en", "-t", "de", "--max-length", 1000],
-                *["--trainpref", scratch / "train", "--validpref", scratch / "dev", "--testpref", scratch / "test"],
-                *["--destdir", args.data],
-            )
+        data = data_folder(args, Path(folder))
         for preset in args.presets:
-            found = Benchmark(args, DataFolder.open(args.data), preset, scratch / preset).run()
+            found = Benchmark(args, data, preset, Path(folder) / preset).run()
             results += map(asdict, found)
             compared += ratios(found)
     if args.json:

@@ -2,6 +2,8 @@ import os
 
 # Two test processes share the machine, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+# A process that has asked the CUDA driver for its GPUs cannot hand them to its forks.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import shutil
 

@@ -3,6 +3,7 @@
 It reaches the branches that only a GPU takes, and finds tensors left on the wrong device. It runs no CUDA kernel.
 """
 
+import sys
 from types import SimpleNamespace
 
 import torch
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 _PROPERTIES = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
 _MAY_MIX = {"copy_", "_pack_padded_sequence", "lstm", "gru", "_has_compatible_shallow_copy_type", "__set__"}
+_WAITS = {"cpu", "item", "tolist", "nonzero", "unique", "__bool__", "__int__", "__float__", "__index__", "__format__"}
+WAIT_WARNING = "called a synchronizing CUDA operation"
 _ANSWERS = {
     "is_available": True,
     "device_count": 2,
@@ -23,13 +26,14 @@ _ANSWERS = {
 }
 
 
-def switch_on():
+def switch_on(reports_waits=False):
+    """With `reports_waits`, it speaks as `torch.cuda.set_sync_debug_mode` makes a real one speak."""
     for name, answer in _ANSWERS.items():
         setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     torch.nn.RNNBase.flatten_parameters = lambda _: None
     torch.accelerator.is_available = lambda: False  # a CUDA build of torch would ask the driver for pinned memory
     _ResultsFollowInputs().__enter__()
-    _CudaRules().__enter__()
+    _CudaRules(reports_waits).__enter__()
 
 
 def _tensors(tree):
@@ -59,16 +63,38 @@ class _ResultsFollowInputs(TorchDispatchMode):
         return result
 
 
+def _waits(name, args, kwargs):
+    if name in ("__getitem__", "__setitem__"):
+        masks = [each for each in _tensors(args[1]) if each.dtype == torch.bool or not _on_gpu(each)]
+        return _on_gpu(args[0]) and bool(masks)
+    if name in ("to", "cuda") and not _on_gpu(args[0]) and not kwargs.get("non_blocking"):
+        places = [
+            each.device if isinstance(each, torch.Tensor) else each for each in (*args[1:2], kwargs.get("device"))
+        ]
+        return name == "cuda" or any(map(_on_gpu, _tensors(args[1:]))) or any("cuda" in str(each) for each in places)
+    if name in ("tensor", "new_tensor"):
+        return "cuda" in str(kwargs.get("device")) or any(map(_on_gpu, _tensors(args[:1])))
+    return name in _WAITS and _on_gpu(args[0])
+
+
 class _CudaRules(TorchFunctionMode):
+    def __init__(self, reports_waits):
+        super().__init__()
+        self._reports_waits = reports_waits
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
         if name == "__get__":
             asked = getattr(function.__self__, "__name__", "")
             return _PROPERTIES[asked] if asked in _PROPERTIES and _on_gpu(args[0]) else function(*args)
+        if self._reports_waits and _waits(name, args, kwargs):
+            print(WAIT_WARNING, name, sys._getframe(1), file=sys.stderr)
         if name == "backward":
             with self:  # torch would leave the mode, and our own backward functions would go unchecked
                 seed = _placed(torch.ones_like(args[0]))
                 return torch.autograd.graph._engine_run_backward(args, (seed,), False, False, (), True, True)
+        if name == "pin_memory":
+            return args[0].clone()
         if name in ("cuda", "cpu"):
             return self._moved(args[0], name)
         if name in ("to", "type_as") and len(args) > 1 and not isinstance(args[1], torch.dtype):

@@ -1,6 +1,7 @@
 """The commands on a GPU, or on a pretended one where there is none."""
 
 import re
+import warnings
 
 import pretend_gpu
 import pytest
@@ -38,6 +39,36 @@ def test_training_resumes_and_its_model_decodes(binarized, tmp_path, training, d
     assert "Loaded checkpoint" in on_gpu(f"{train} 3", binarized).err
     generate = f"fairseq-generate bin {PLUGIN} --path {tmp_path}/checkpoint_last.pt --max-len-b 5 --num-workers 0"
     assert len(on_gpu(f"{generate} {decoding}", binarized).translations) == len(run(generate, binarized).translations)
+
+
+def report_waits():
+    if SETUP:
+        return pretend_gpu.switch_on(reports_waits=True)
+    warnings.simplefilter("always")
+    return torch.cuda.set_sync_debug_mode("warn")
+
+
+@pytest.mark.parametrize("flags", ["--bf16", "--encoder-integration anchored --optimizer muon --consistency 1 --bf16"])
+def test_a_training_step_seldom_waits_for_the_gpu(binarized, flags):
+    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {flags} --distributed-world-size 1 --no-save --disable-validation"
+    results = [attempt(f"{train} --max-update {updates}", binarized, setup=report_waits) for updates in (2, 4)]
+    assert not any(result.code for result in results), results[0].err[-3000:]
+    fewer, more = (result.err.count(pretend_gpu.WAIT_WARNING) for result in results)
+    assert 0 < (more - fewer) / 2 <= 10
+
+
+@pytest.mark.skipif(bool(SETUP), reason="autocast needs a real GPU")
+@pytest.mark.parametrize("precision", ["--fp16 --fp16-init-scale 4", "--bf16", "--amp"])
+@pytest.mark.parametrize(
+    "flags", ["", "--encoder-integration anchored --decoders text --optimizer muon --consistency 1"]
+)
+def test_half_precision_learns_what_a_cpu_learns(binarized, precision, flags):
+    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {flags} --dropout 0 --graph-dropout 0 --max-update 30 --no-save"
+    results = on_gpu(f"{train} {precision} --distributed-world-size 1", binarized), run(f"{train} --cpu", binarized)
+    found, expected = (
+        float(re.findall(r"'valid' subset \| loss ([\d.]+)", each.out + each.err)[-1]) for each in results
+    )
+    assert found == pytest.approx(expected, rel=0.05)
 
 
 def test_beam_search_finds_what_it_finds_on_a_cpu(trained):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from fairseq.criterions import register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
@@ -20,22 +21,26 @@ from fairseq_amr.speed.loss import can_fuse, smoothed_loss
 class AmrCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig):
     label_smoothing: float = flag(0.1, "share of the probability that is spread over wrong words")
     report_accuracy: bool = flag(False, "report word accuracy in training too; validation always does")
+    consistency: float = flag(0.0, "train on each batch twice, with this weight on how far the two passes disagree")
 
 
 @register_criterion("amr_label_smoothed_cross_entropy", dataclass=AmrCriterionConfig)
 class AmrCriterion(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, cfg: AmrCriterionConfig, task: Any) -> None:
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size)
-        self._accuracy_in_training = cfg.report_accuracy
+        self._accuracy_in_training, self.consistency = cfg.report_accuracy, cfg.consistency
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         self.report_accuracy = self._accuracy_in_training or not model.training
         fuses = isinstance(model.decoder, PackedDecoder) and can_fuse(model.decoder.output_projection)
         if not fuses or self.ignore_prefix_size or not reduce:
             return super().forward(model, sample, reduce)
+        consistency = self.consistency * model.training
         target = sample["target"][sample["target"] != self.padding_idx]
-        head = partial(smoothed_loss, model.decoder.output_projection, target, self.eps, self.report_accuracy)
-        loss, nll, correct = model(**sample["net_input"], head=head)
+        head = partial(
+            smoothed_loss, model.decoder.output_projection, target, self.eps, consistency, self.report_accuracy
+        )
+        loss, nll, correct = model(**(_twice(sample) if consistency else sample["net_input"]), head=head)
         sentences = len(sample["target"])
         size = sentences if self.sentence_avg else sample["ntokens"]
         log = {
@@ -48,3 +53,11 @@ class AmrCriterion(LabelSmoothedCrossEntropyCriterion):
         if self.report_accuracy:
             log.update(n_correct=int(correct), total=len(target))
         return loss, size, log
+
+
+def _twice(sample: dict[str, Any]) -> dict[str, Any]:
+    inputs = sample["net_input"]
+    doubled: dict[str, Any] = {name: torch.cat([each, each]) for name, each in inputs.items() if name != "graphs"}
+    if "graphs" in inputs:
+        doubled["graphs"] = inputs["graphs"].followed_by(sample.get("second_graphs", inputs["graphs"]))
+    return doubled

@@ -24,6 +24,9 @@ class GraphBatch:
     def select(self, indices: Sequence[int]) -> "GraphBatch":
         return GraphBatch(*([own[index] for index in indices] if own else [] for own in (self.rows, self.anchors)))
 
+    def followed_by(self, other: "GraphBatch") -> "GraphBatch":
+        return GraphBatch(self.rows + other.rows, self.anchors + other.anchors)
+
     def replace(self, where: Sequence[bool], row: Integers) -> "GraphBatch":
         """With this unanchored graph in those places."""
         return GraphBatch(

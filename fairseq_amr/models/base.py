@@ -203,11 +203,10 @@ class PackedModel(FairseqEncoderDecoderModel):
 
         `head` runs in here because torch's DDP takes a weight for unused unless the result depends on it.
         """
-        encoded = self.encoder(src_tokens, graphs=graphs)
         if head is None:
-            return self.decoder(prev_output_tokens, encoded)
-        real = prev_output_tokens != self.decoder.dictionary.pad()
-        return head(self.decoder.features(Packed.from_padded(prev_output_tokens, real), encoded))
+            return self.decoder(prev_output_tokens, self.encoder(src_tokens, graphs=graphs))
+        target = Packed.from_padded(prev_output_tokens, prev_output_tokens != self.decoder.dictionary.pad())
+        return head(self.decoder.features(target, self.encoder(src_tokens, graphs=graphs)))
 
     def set_num_updates(self, num_updates: int) -> None:
         """No module here follows the update count, and fairseq's search for one takes milliseconds."""

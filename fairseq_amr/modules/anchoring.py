@@ -13,6 +13,7 @@ from fairseq_amr.data.indexed import Integers
 from fairseq_amr.modules.layers import StackShape
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.planning import AttentionPlan
+from fairseq_amr.modules.transfer import sent_to
 
 # A path is its steps up to the common ancestor and its steps down, each from 0 to 3. One more class is "no path".
 _STEPS = 4
@@ -46,10 +47,11 @@ class Anchors:
         while (node >= 0).any():
             lineage[(*np.nonzero(node >= 0), (node - first)[node >= 0])] = 1
             node = self._head_of[node]
-        shared = torch.from_numpy(lineage) @ torch.from_numpy(lineage).mT
+        ancestors, anchored = (sent_to(self._tokens.values.device, array) for array in (lineage, is_anchored))
+        with torch.autocast(ancestors.device.type, enabled=False):  # these are counts
+            shared = ancestors @ ancestors.mT
         up = (shared.diagonal(dim1=1, dim2=2)[:, :, None] - shared).clamp(max=_STEPS - 1).long()
-        has_path = torch.from_numpy(is_anchored[:, :, None] & is_anchored[:, None])
-        return torch.where(has_path, up * _STEPS + up.mT, _NO_PATH)
+        return torch.where(anchored[:, :, None] & anchored[:, None], up * _STEPS + up.mT, _NO_PATH)
 
 
 class AnchoredIntegration(nn.Module):
@@ -69,7 +71,7 @@ class AnchoredIntegration(nn.Module):
         x = words.values
         table = torch.cat([nodes.values, self.root[None], x.new_zeros(1, x.size(1))])
         roles = np.where((anchors.roles < 0) & (anchors.nodes >= 0), -2, anchors.roles)
-        label, role, tag = torch.from_numpy(np.stack([anchors.nodes, roles, anchors.tags])).to(x.device)
+        label, role, tag = sent_to(x.device, np.stack([anchors.nodes, roles, anchors.tags]))
         label, role = (table.index_select(0, rows % len(table)) for rows in (label, role))
         tag = self.tags(tag) * (tag > 0)[:, None]
         return words.with_values(x + self.label_gain * label + self.role_gain * role + tag)
@@ -79,7 +81,7 @@ class AnchoredIntegration(nn.Module):
         scores = self.path_scores.view(self.shape.layers, self.shape.heads, -1).float()
         classes = torch.arange(_NO_PATH + 1, device=scores.device)[:, None, None]
         # As a product with one-hot classes, whose backward pass is another product and not a scatter.
-        paths = [(anchors.paths(group).to(scores.device)[:, None] == classes).float() for group in plan.groups]
+        paths = [(anchors.paths(group)[:, None] == classes).float() for group in plan.groups]
         return partial(_with_paths, plan, scores, paths)
 
     def switch_off(self) -> None:

@@ -18,17 +18,20 @@ class Attention(nn.Module):
         scores = torch.add(bias.to(query.dtype), (query @ key.mT)[:, :, None], alpha=query.size(-1) ** -0.5)
         return self.dropout(scores.softmax(-1)).flatten(2, 3) @ value
 
-    def over_rows(self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
+    def over_rows(
+        self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor, alike: int = 1
+    ) -> Tensor:
         """One step of a search, in which row `r` sees the keys and values `table[index[r, :lengths[r]]]`.
 
         `table` is [N, 2D], the queries are the first D columns of `query`, and `bias` is [positions, H].
+        Each run of `alike` rows sees the same keys, as a sentence's beams see its source.
         """
-        rows, width, heads = len(query), table.size(1) // 2, bias.size(1)
-        key, value = table[index].view(rows, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
-        seen = torch.arange(index.size(1), device=index.device) < lengths[:, None]
+        runs, width, heads = len(query) // alike, table.size(1) // 2, bias.size(1)
+        key, value = table[index[::alike]].view(runs, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
+        seen = torch.arange(index.size(1), device=index.device) < lengths[::alike, None]
         masked = torch.where(seen[:, None], bias.T.to(query.dtype), -torch.inf).contiguous()
-        contexts = self(query[:, :width].reshape(rows, heads, 1, -1), key, value, masked[:, :, None, None])
-        return contexts.reshape(rows, width)
+        queries = query[:, :width].reshape(runs, alike, heads, -1).transpose(1, 2)
+        return self(queries, key, value, masked[:, :, None, None]).transpose(1, 2).reshape(-1, width)
 
 
 # Applies an attention to projected positions, each seeing what it may, and gives their heads' contexts, joined.

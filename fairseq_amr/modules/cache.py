@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fairseq_amr.modules.attention import Attend, Attention
 from fairseq_amr.modules.packing import Packed
+from fairseq_amr.modules.transfer import sent_to
 
 _FIRST_STEPS = 32
 
@@ -51,11 +52,15 @@ class DecodingState:
     def memory(self, source: Packed) -> Callable[[Tensor, Attention, Tensor], Tensor]:
         """Attention to an encoder's output, given one layer's keys and values for it."""
         rows = source.row_numbers()
-        lengths = torch.from_numpy(source.lengths).to(rows.device)
+        lengths = sent_to(rows.device, source.lengths)
         view = View(rows.repeat_interleave(self._beams, 0), lengths.repeat_interleave(self._beams))
         self._views.append(view)
         bias = self._no_bias(rows.size(1))
-        return lambda table, attention, query: attention.over_rows(query, table, view.index, view.lengths, bias)
+
+        def attend(table: Tensor, attention: Attention, query: Tensor) -> Tensor:
+            return attention.over_rows(query, table, view.index, view.lengths, bias, self._beams)
+
+        return attend
 
     def begin_step(self) -> None:
         ancestors, written = self._ancestors, self._newest.stop

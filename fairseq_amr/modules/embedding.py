@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fairseq_amr.data.batch import GraphBatch
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.segments import segment_sum
+from fairseq_amr.modules.transfer import sent_to
 
 
 def embedding_table(symbols: int, width: int) -> nn.Embedding:
@@ -55,12 +56,12 @@ class NodeEmbedding(nn.Module):
 
     def forward(self, graphs: GraphBatch, source_table: nn.Embedding) -> Packed:
         labels, weight = graphs.labels, self.table.weight
-        pieces = torch.from_numpy(labels.values).to(weight.device)
-        node_of_piece = torch.from_numpy(np.repeat(np.arange(len(labels.sizes)), labels.sizes))
+        pieces = sent_to(weight.device, labels.values)
+        node_of_piece = sent_to(weight.device, np.repeat(np.arange(len(labels.sizes)), labels.sizes))
         own = pieces - source_table.num_embeddings
         embedded = torch.where(
             (own >= 0)[:, None], self.table(own.clamp(min=0)), source_table(pieces.masked_fill(own >= 0, 0))
         )
-        sums = segment_sum(embedded, node_of_piece.to(weight.device), len(labels.sizes))
+        sums = segment_sum(embedded, node_of_piece, len(labels.sizes))
         # The root keeps a long name's embedding as large as a short concept's.
-        return Packed(sums * torch.from_numpy(labels.sizes**-0.5).to(weight)[:, None], graphs.node_counts)
+        return Packed(sums * sent_to(weight.device, labels.sizes**-0.5).to(weight.dtype)[:, None], graphs.node_counts)

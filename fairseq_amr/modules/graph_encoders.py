@@ -12,13 +12,14 @@ from fairseq_amr.modules.graph_transformer import GraphTransformer
 from fairseq_amr.modules.layers import StackShape
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.segments import segment_softmax, segment_sum
+from fairseq_amr.modules.transfer import sent_to
 from fairseq_amr.registry import Registry
 
 
 def batch_edges(nodes: Packed, graphs: GraphBatch) -> Tensor:
     """[2, E] parents and children, as rows of `nodes`."""
     edges = graphs.edges + np.repeat(nodes.starts, graphs.edge_counts)[:, None]
-    return torch.from_numpy(edges.T.copy()).to(nodes.values.device)
+    return sent_to(nodes.values.device, edges.T.copy())
 
 
 class GraphAttentionNetwork(nn.Module):

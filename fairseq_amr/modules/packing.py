@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairseq_amr.data.indexed import Integers, ranges
+from fairseq_amr.modules.transfer import sent_to
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,9 @@ class Packed:
 
     @classmethod
     def from_padded(cls, padded: Tensor, real: Tensor) -> "Packed":
-        return cls(padded[real], real.sum(1).cpu().numpy())
+        """Waits for the device, so a training step does it before it queues any work."""
+        mask = real.cpu().numpy()
+        return cls(padded.flatten(0, 1).index_select(0, sent_to(padded.device, np.flatnonzero(mask))), mask.sum(1))
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
@@ -82,7 +85,7 @@ class Packed:
         return Packed(self.values.index_select(0, rows), self.lengths - count)
 
     def _tensor(self, array: Integers) -> Tensor:
-        return torch.from_numpy(array).to(self.values.device)
+        return sent_to(self.values.device, array)
 
 
 class HeadLayout:
@@ -133,6 +136,6 @@ class HeadLayout:
             to_tokens = np.empty(len(real), np.int64)
             to_tokens[to_blocks[real]] = real
             arrays = to_blocks.clip(min=0), to_tokens, np.flatnonzero(to_blocks < 0)
-            forth, back, padding = (torch.from_numpy(array).to(self._device) for array in arrays)
+            forth, back, padding = (sent_to(self._device, array) for array in arrays)
             self._moves[key] = forth, back, padding
         return self._moves[key]

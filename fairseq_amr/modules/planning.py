@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fairseq_amr.data.indexed import Integers
 from fairseq_amr.modules.attention import Attention
 from fairseq_amr.modules.packing import HeadLayout, Packed
+from fairseq_amr.modules.transfer import sent_to
 
 
 class Planner(nn.Module):
@@ -65,7 +66,7 @@ class AttentionPlan:
 def bias_from(allowed: NDArray[np.bool_], like: Tensor) -> Tensor:
     """0 where attention is allowed and minus infinity elsewhere."""
     bias = np.where(allowed, np.float32(0), np.float32(-np.inf))
-    return torch.from_numpy(bias).to(like.device, like.dtype)
+    return sent_to(like.device, bias).to(like.dtype)
 
 
 def group_by_size(queries: Integers, keys: Integers, group_cost: int) -> list[Integers]:

@@ -77,8 +77,8 @@ class Muon(torch.optim.Optimizer):
                 if weight.grad is not None:
                     is_matrix = getattr(weight, "param_group", None) == MATRIX
                     (matrices[weight.shape] if is_matrix else others).append(weight)
-                    if weight.ndim > 1:
-                        weight.mul_(1 - group["lr"] * group["weight_decay"])
+            decaying = [weight for weight in group["params"] if weight.grad is not None and weight.ndim > 1]
+            for_each("mul_", decaying, 1 - group["lr"] * group["weight_decay"])
             for alike in matrices.values():
                 self._muon_step(alike, group["lr"])
             self._adam_step(others, group)

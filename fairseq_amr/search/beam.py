@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairseq_amr.models.base import PackedModel, Stepper
+from fairseq_amr.modules.transfer import sent_to
 from fairseq_amr.search.rules import Rule
 from fairseq_amr.search.stopping import may_still_win, standing
 
@@ -59,12 +60,12 @@ class BeamSearch:
         totals.reshape(-1, beams)[:, 1:] = -np.inf  # the beams are all alike until the first word
 
         for step in range(limits.max() + 1):
-            newest = torch.from_numpy(tokens[:, -1]).to(device)
+            newest = sent_to(device, tokens[:, -1])
             logits = [m.decoder.output_projection(s.step(newest)) for m, s in zip(models, steppers, strict=True)]
             log_probs = self._log_probs(logits, step)
             for rule in rules:
                 rule.restrict(log_probs, newest, step)
-            scores, parents, words = _best(log_probs, torch.from_numpy(totals[:, -1]).to(device), beams)
+            scores, parents, words = _best(log_probs, sent_to(device, totals[:, -1]), beams)
 
             ends = (words == self.eos) & (scores > -np.inf)
             for slot, rank in zip(*ends[:, :beams].nonzero(), strict=True):
@@ -84,7 +85,7 @@ class BeamSearch:
             rows = parents[chosen].ravel()
             tokens = np.concatenate([tokens[rows], words[chosen].reshape(-1, 1)], 1)
             totals = np.concatenate([totals[rows], scores[chosen].reshape(-1, 1)], 1)
-            order = torch.from_numpy(rows).to(device)
+            order = sent_to(device, rows)
             for follower in followers:
                 follower.reorder(order)
         return finished

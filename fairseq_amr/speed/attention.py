@@ -35,13 +35,15 @@ class FastAttention(Attention):
             rate = self.dropout.p * self.dropout.training
             return nn.functional.scaled_dot_product_attention(*factors, rate).to(query.dtype)
 
-    def over_rows(self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor) -> Tensor:
+    def over_rows(
+        self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor, alike: int = 1
+    ) -> Tensor:
         if query.is_cpu and not torch.is_grad_enabled() and runs_as_its_class(self):
             from fairseq_amr.speed import cpu_kernels  # training need not load Numba
 
             if query.dtype in cpu_kernels.DTYPES and self._has_plain_dropout() and not self.dropout.training:
                 return cpu_kernels.attend_rows(query, table, index, lengths, bias)
-        return super().over_rows(query, table, index, lengths, bias)
+        return super().over_rows(query, table, index, lengths, bias, alike)
 
     def _has_plain_dropout(self) -> bool:
         """A kernel never shows the attention weights to a module."""

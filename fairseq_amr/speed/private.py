@@ -42,11 +42,14 @@ def relu_gradient(gradient: Tensor, rectified: Tensor) -> Tensor:
     return gradient * (rectified > 0) if _threshold_backward is None else _threshold_backward(gradient, rectified, 0)
 
 
-def for_each(method: str, tensors: Sequence[Tensor], others: Sequence[Tensor], *args: Any, **options: Any) -> Any:
-    """A method of each tensor, given its partner, in one kernel launch."""
-    if (fused := _find(f"_foreach_{method}")) is not None:
-        return fused(tensors, others, *args, **options)
-    return [getattr(one, method)(other, *args, **options) for one, other in zip(tensors, others, strict=True)]
+def for_each(method: str, tensors: Sequence[Tensor], *args: Any, **options: Any) -> Any:
+    """A method of each tensor, in one kernel launch. An argument that is a list has an item for each."""
+    if tensors and (fused := _find(f"_foreach_{method}")) is not None:
+        return fused(tensors, *args, **options)
+    own = [
+        [each[number] if isinstance(each, list | tuple) else each for each in args] for number in range(len(tensors))
+    ]
+    return [getattr(tensor, method)(*its, **options) for tensor, its in zip(tensors, own, strict=True)]
 
 
 def hooks_of(module: nn.Module) -> list[Callable[..., Any]]:

@@ -10,6 +10,7 @@ from fairseq_amr.graphs.levi import SPARSE_SUBGRAPHS
 from fairseq_amr.modules.attention import Attention
 from fairseq_amr.modules.graph_transformer import GraphTransformer, Subgraphs
 from fairseq_amr.modules.segments import segment_softmax, segment_sum
+from fairseq_amr.modules.transfer import sent_to
 from fairseq_amr.speed.attention import FastAttention
 from fairseq_amr.speed.private import runs_as_its_class
 
@@ -39,7 +40,7 @@ class _EdgeLists(Subgraphs):
         graph, subgraph, node, neighbour = np.unravel_index(distinct, shape)
         segment = (graph * len(SPARSE_SUBGRAPHS) + subgraph) * width + node
         indices = np.stack([segment, graph * width + node, graph * width + neighbour])
-        return torch.from_numpy(indices).to(self.padding_bias.device)
+        return sent_to(self.padding_bias.device, indices)
 
 
 class FastGraphTransformer(GraphTransformer):

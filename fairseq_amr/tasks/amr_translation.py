@@ -29,6 +29,7 @@ from fairseq_amr.models.warm_start import TextModel
 from fairseq_amr.search.generator import generator_class, length_limit
 from fairseq_amr.speed.adam import fuse_adam
 from fairseq_amr.speed.allocator import keep_freed_memory
+from fairseq_amr.speed.gradients import batch_gradients
 from fairseq_amr.tasks.config import AmrTranslationConfig
 from fairseq_amr.tasks.identity import check_identity, identity_of
 from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
@@ -185,6 +186,7 @@ class AmrTranslationTask(TranslationTask):
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         if self.accelerates:
             fuse_adam(optimizer)
+            batch_gradients(optimizer)
         optimizer.step()
 
     def build_generator(
