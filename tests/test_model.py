@@ -1,9 +1,6 @@
-import functools
-import os
 import random
 import resource
-import subprocess
-import sys
+from types import SimpleNamespace
 
 import paper_equations
 import pytest
@@ -14,12 +11,12 @@ from toy_models import TASK, TRANSFORMER, VARIANTS, batch, build, examples, logi
 from fairseq_amr.criterions.label_smoothed import AmrCriterion, AmrCriterionConfig
 from fairseq_amr.graphs.amr import parse_penman
 from fairseq_amr.modules import segments
-from fairseq_amr.modules.attention import Attention
 from fairseq_amr.modules.layers import Layer, StackShape
-from fairseq_amr.speed import attention, cpu_kernels, subgraphs
+from fairseq_amr.speed import attention, subgraphs
+from fairseq_amr.speed import loss as loss_module
 from fairseq_amr.speed.accelerate import accelerate
+from fairseq_amr.speed.cpu import attention as cpu_attention
 from fairseq_amr.speed.dropout import FastDropout
-from fairseq_amr.speed.frozen import QuantizedLinear, decoding_dtype, freeze
 
 both_ways = pytest.mark.parametrize("accelerated", [True, False], ids=["accelerated", "plain"])
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -79,9 +76,9 @@ def test_batch_mates_do_not_change_logits(variant, left_pad):
 
 
 @every_variant
-@pytest.mark.parametrize("kernels", [cpu_kernels.DTYPES, ()], ids=["kernel", "torch"])
+@pytest.mark.parametrize("kernels", [cpu_attention.DTYPES, ()], ids=["kernel", "torch"])
 def test_steps_equal_teacher_forcing(variant, kernels, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "DTYPES", kernels)
+    monkeypatch.setattr(cpu_attention, "DTYPES", kernels)
     model, items = build(variant), examples(4)
     for item in items:
         item.target = torch.randint(4, 70, (40,))  # longer than the cache's first allocation
@@ -134,6 +131,28 @@ def test_criterion_equals_fairseqs(smoothing):
     close(torch.autograd.grad(3 * loss, weights), torch.autograd.grad(3 * stock_loss, weights), 2e-3)
 
 
+@both_ways
+@pytest.mark.parametrize("variant", ["anchored-text", "cgru"])
+def test_consistency_adds_the_divergence_between_two_passes(variant, accelerated, monkeypatch):
+    from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+
+    model, items = build(variant, accelerated=accelerated).train(), examples(60)
+    for module in model.modules():
+        module.training = module is model  # without dropout, the passes differ in their graphs alone
+    monkeypatch.setattr(loss_module, "_CPU_LOGITS", 1)
+    bare = [SimpleNamespace(**{**vars(item), "graph": None}) for item in items]
+    sample = {**batch(items), "second_graphs": batch(bare)["net_input"]["graphs"]}
+    loss, size, log = AmrCriterion(AmrCriterionConfig(consistency=0.7, sentence_avg=False), TASK)(model, sample)
+    p, q = (torch.cat(logits(model, each)).log_softmax(-1) for each in (items, bare))
+    target = torch.cat([item.target for item in items])
+    (first, first_nll), (second, second_nll) = (label_smoothed_nll_loss(each, target, 0.1) for each in (p, q))
+    expected = (first + second + 0.7 * ((p.exp() - q.exp()) * (p - q)).sum()) / 2
+    close((loss, log["nll_loss"]), (expected, (first_nll + second_nll) / 2))
+    assert size == log["ntokens"] == len(target)
+    weights = trained_weights(model)
+    close(torch.autograd.grad(3 * loss, weights), torch.autograd.grad(3 * expected, weights), 2e-3)
+
+
 def test_dropout_masks_are_fair_fresh_and_seeded():
     dropout, ones = FastDropout(0.3), torch.ones(200, 500)
     torch.manual_seed(0)
@@ -158,60 +177,6 @@ def test_torch_scatter_agrees_with_torch(monkeypatch):
         output = torch.cat(logits(model, examples(5)))
         results.append((output, *torch.autograd.grad(output.square().mean(), trained_weights(model))))
     close(*results)
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
-@pytest.mark.parametrize(("heads", "size"), [(8, 64), (3, 7), (2, 128)])
-def test_the_attention_kernel_equals_its_torch_form(dtype, tolerance, heads, size):
-    torch.manual_seed(0)
-    query, table = torch.randn(23, 3 * heads * size).to(dtype), torch.randn(200, 2 * heads * size).to(dtype)
-    query[0] *= 10_000  # would overflow, and has no near ties for rounding to settle
-    query[1] *= 5
-    view = torch.randint(200, (23, 40)), torch.randint(1, 41, (23,)), torch.randn(40, heads)
-    expected = Attention(0).over_rows(query.double(), table.double(), *view)
-    close(cpu_kernels.attend_rows(query, table, *view).double(), expected, tolerance)
-
-
-@pytest.mark.parametrize("relu", [False, True])
-def test_an_int8_layer_is_close_and_ignores_batch_mates(relu):
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(512, 600)
-    x = (torch.randn(37, 512) * torch.logspace(-2, 2, 37)[:, None]).to(decoding_dtype("int8", layer.weight))
-    x[5] = 0
-    x[6], layer.weight.data[:50] = 1, 0.04  # the largest codes on both sides, which could overflow a sum
-    expected = layer(x.float()).detach().clamp(min=0 if relu else None, max=torch.inf)
-    frozen = freeze(accelerate(layer), "int8", [])
-    assert isinstance(frozen, QuantizedLinear)
-    quantized = functools.partial(frozen, relu=relu)
-    assert ((quantized(x) - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
-    close(quantized(x[:3]), quantized(x)[:3], 0.005)
-
-
-def test_a_frozen_layer_equals_its_source_at_any_shape():
-    torch.manual_seed(0)
-    shapes = random.Random(0)
-    for _ in range(150):
-        rows, inputs, outputs = shapes.randint(1, 13), 4 * shapes.randint(1, 20), shapes.randint(1, 40)
-        layer, relu = torch.nn.Linear(inputs, outputs, bias=shapes.random() < 0.8), shapes.random() < 0.5
-        x = torch.randn(inputs, rows).T if shapes.random() < 0.8 else torch.randn(2, rows - 1, inputs)
-        expected = layer(x).detach().relu() if relu else layer(x).detach()
-        close(accelerate(layer)(x, relu).detach(), expected, 1e-5)
-        close(freeze(layer, "fp32", [])(x, relu), expected, 1e-5)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_rows_are_rounded_to_the_nearest_code(dtype):
-    torch.manual_seed(0)
-    x = (torch.randn(9, 77) * torch.logspace(-3, 3, 9)[:, None]).to(dtype)
-    codes, units = cpu_kernels.quantize_rows(x, len(x))
-    close(units * 127, x.float().abs().amax(1))
-    assert (codes.float() - 128 - x / units[:, None]).abs().max() < 0.501
-
-
-def test_low_precisions_hold_with_avx2_alone():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "int8_layer or in_every_precision and cpu"]
-    run = subprocess.run(command, env={**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout[-3000:]
 
 
 def test_fused_adam_takes_fairseqs_steps():

@@ -28,7 +28,7 @@ from corpora import (
 )
 
 import fairseq_amr
-from fairseq_amr.speed import frozen
+from fairseq_amr.speed.cpu import products
 
 TRANSLATE = "fairseq-amr translate model --input test.en"
 PAIR = "(v / see-01 :ARG0 (a / dog) :ARG1 (b / {}))"
@@ -124,9 +124,9 @@ def test_int8_translates_as_fp32_does_with_every_layer_quantized(project, tmp_pa
     run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", project)
     exact, rounded = (fairseq_amr.Translator.load(tmp_path / "model", precision) for precision in ("fp32", "int8"))
     inputs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
-    with mock.patch.object(frozen, "QuantizedLinear", wraps=frozen.QuantizedLinear) as quantized:
+    with mock.patch.object(products, "Panels", wraps=products.Panels) as laid_out:
         found = rounded.search(*inputs)
-    assert quantized.call_count >= 25
+    assert [call.args[2] for call in laid_out.call_args_list].count(True) >= 25
     wanted = exact.search(*inputs)
     scores = ([result.translations[0].score for result in results] for results in (found, wanted))
     assert next(scores) == pytest.approx(next(scores), abs=0.03)

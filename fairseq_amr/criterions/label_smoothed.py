@@ -9,11 +9,14 @@ from fairseq.criterions import register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
     LabelSmoothedCrossEntropyCriterionConfig,
+    label_smoothed_nll_loss,
 )
 from torch import Tensor
 
+from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedDecoder
 from fairseq_amr.models.habits import flag
+from fairseq_amr.modules.packing import Packed
 from fairseq_amr.speed.loss import can_fuse, smoothed_loss
 
 
@@ -28,18 +31,22 @@ class AmrCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig):
 class AmrCriterion(LabelSmoothedCrossEntropyCriterion):
     def __init__(self, cfg: AmrCriterionConfig, task: Any) -> None:
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size)
+        if cfg.consistency < 0:
+            raise UserError("--consistency cannot be negative.")
         self._accuracy_in_training, self.consistency = cfg.report_accuracy, cfg.consistency
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict[str, Any]]:
         self.report_accuracy = self._accuracy_in_training or not model.training
-        fuses = isinstance(model.decoder, PackedDecoder) and can_fuse(model.decoder.output_projection)
-        if not fuses or self.ignore_prefix_size or not reduce:
-            return super().forward(model, sample, reduce)
         consistency = self.consistency * model.training
-        target = sample["target"][sample["target"] != self.padding_idx]
-        head = partial(
-            smoothed_loss, model.decoder.output_projection, target, self.eps, consistency, self.report_accuracy
-        )
+        is_packed = isinstance(model.decoder, PackedDecoder)
+        fuses = is_packed and can_fuse(model.decoder.output_projection)
+        if consistency and (not is_packed or self.ignore_prefix_size or not reduce):
+            raise UserError("--consistency works with this plugin's models, and without --ignore-prefix-size.")
+        if not (fuses or consistency) or self.ignore_prefix_size or not reduce:
+            return super().forward(model, sample, reduce)
+        target = Packed.from_padded(sample["target"], sample["target"] != self.padding_idx).values
+        settings = model.decoder.output_projection, target, self.eps, consistency, self.report_accuracy
+        head = partial(smoothed_loss if fuses else _loss_of_two_passes, *settings)
         loss, nll, correct = model(**(_twice(sample) if consistency else sample["net_input"]), head=head)
         sentences = len(sample["target"])
         size = sentences if self.sentence_avg else sample["ntokens"]
@@ -61,3 +68,14 @@ def _twice(sample: dict[str, Any]) -> dict[str, Any]:
     if "graphs" in inputs:
         doubled["graphs"] = inputs["graphs"].followed_by(sample.get("second_graphs", inputs["graphs"]))
     return doubled
+
+
+def _loss_of_two_passes(
+    output: Any, target: Tensor, smoothing: float, consistency: float, count_correct: bool, features: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """R-Drop (Liang et al. 2021) in plain torch: the passes' mean loss, plus their mean divergence from each other."""
+    log_probs = output(features).log_softmax(-1, dtype=torch.float32)
+    loss, nll = label_smoothed_nll_loss(log_probs, target.repeat(2), smoothing)
+    p, q = log_probs.chunk(2)
+    divergence = ((p.exp() - q.exp()) * (p - q)).sum()
+    return (loss + consistency * divergence) / 2, nll.detach() / 2, (p.argmax(-1) == target).sum()

@@ -1,6 +1,6 @@
 """The AMR-Transformer (Li and Flanigan 2022), with every ablation of its Tables 2 to 4."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
@@ -23,7 +23,7 @@ from fairseq_amr.models.config import PRESETS, AmrTransformerConfig, Shapes
 from fairseq_amr.models.habits import explain_other_flags
 from fairseq_amr.modules.anchoring import AnchoredIntegration, Anchors
 from fairseq_amr.modules.cache import DecodingState
-from fairseq_amr.modules.decoder import Attentions, DecoderStack
+from fairseq_amr.modules.decoder import DecoderStack
 from fairseq_amr.modules.embedding import NodeEmbedding, Positions
 from fairseq_amr.modules.graph_encoders import GRAPH_ENCODERS
 from fairseq_amr.modules.integration import ANCHORED, INTEGRATIONS
@@ -83,6 +83,11 @@ def _positioned(embedded: Packed, positions: Any) -> Packed:
     return embedded.with_values(positions(embedded.values, embedded.positions))
 
 
+def _summed(outputs: Iterable[Tensor]) -> Tensor:
+    """The sum in Eq. 15, which `output_projection` completes."""
+    return reduce(torch.add, outputs)
+
+
 class AmrDecoder(PackedDecoder):
     def __init__(self, config: AmrTransformerConfig, task: Any, table: nn.Embedding) -> None:
         prefix = _symbols(config.target_prefix)
@@ -96,16 +101,15 @@ class AmrDecoder(PackedDecoder):
             {name: DecoderStack(shape) for name, shape in stacks.items() if str(config.decoders) in ("both", name)}
         )
 
-    def summed(self, embedded: Tensor, attentions: dict[str, Attentions]) -> Tensor:
-        """The sum in Eq. 15, which `output_projection` completes."""
-        return reduce(torch.add, (stack(embedded, attentions[name]) for name, stack in self.stacks.items()))
-
     def features(self, tokens: Packed, encoded: Encoded) -> Tensor:
         if self.prefix:
             tokens = tokens.without_first(1).framed(self.prefix)
         target = _positioned(tokens.with_values(self.embed_tokens(tokens.values)), self.positions)
-        attentions = {name: stack.teacher_forced(target, encoded.memories[name]) for name, stack in self.stacks.items()}
-        return target.with_values(self.summed(target.values, attentions)).without_first(len(self.prefix[1:])).values
+        outputs = (
+            stack(target.values, stack.teacher_forced(target, encoded.memories[name]))
+            for name, stack in self.stacks.items()
+        )
+        return target.with_values(_summed(outputs)).without_first(len(self.prefix[1:])).values
 
     def start(self, encoded: Encoded, beams: int) -> "AmrStepper":
         return AmrStepper(self, encoded, beams)
@@ -131,9 +135,9 @@ class AmrStepper:
     def __init__(self, decoder: AmrDecoder, encoded: Encoded, beams: int) -> None:
         self._decoder = decoder
         self._state = DecodingState(len(encoded.real_source), beams, decoder.heads, like=decoder.embed_tokens.weight)
-        self._attentions = {
-            name: stack.stepwise(self._state, encoded.memories[name]) for name, stack in decoder.stacks.items()
-        }
+        self._stacks = [
+            (stack, stack.start(self._state, encoded.memories[name])) for name, stack in decoder.stacks.items()
+        ]
 
     def step(self, tokens: Tensor) -> Tensor:
         if self._state.steps or not self._decoder.prefix:
@@ -144,7 +148,7 @@ class AmrStepper:
     def _read(self, tokens: Tensor) -> Tensor:
         embedded = self._decoder.positions(self._decoder.embed_tokens(tokens), self._state.steps)
         self._state.begin_step()
-        return self._decoder.summed(embedded, self._attentions)
+        return _summed(stack.step(embedded, *keys) for stack, keys in self._stacks)
 
     def reorder(self, parents: Tensor) -> None:
         self._state.reorder(parents)

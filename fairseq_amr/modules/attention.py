@@ -27,7 +27,9 @@ class Attention(nn.Module):
         Each run of `alike` rows sees the same keys, as a sentence's beams see its source.
         """
         runs, width, heads = len(query) // alike, table.size(1) // 2, bias.size(1)
-        key, value = table[index[::alike]].view(runs, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
+        key, value = (
+            table[index[::alike]].to(query.dtype).view(runs, -1, 2, heads, width // heads).permute(2, 0, 3, 1, 4)
+        )
         seen = torch.arange(index.size(1), device=index.device) < lengths[::alike, None]
         masked = torch.where(seen[:, None], bias.T.to(query.dtype), -torch.inf).contiguous()
         queries = query[:, :width].reshape(runs, alike, heads, -1).transpose(1, 2)

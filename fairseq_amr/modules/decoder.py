@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from fairseq_amr.modules.attention import Attend
-from fairseq_amr.modules.cache import DecodingState
+from fairseq_amr.modules.cache import DecodingState, Keys
 from fairseq_amr.modules.layers import Layer, StackShape
 from fairseq_amr.modules.packing import Packed
 from fairseq_amr.modules.planning import Planner
@@ -38,10 +38,18 @@ class DecoderStack(nn.Module):
         source = self.planner(target, memory)
         return [(earlier.within, partial(source.across, projected)) for projected in self._project(memory)]
 
-    def stepwise(self, state: DecodingState, memory: Packed) -> Attentions:
-        read = state.memory(memory)
-        earlier = state.histories(self.shape.layers, self.shape.inner, self.distance_bias)
-        return list(zip(earlier, (partial(read, projected) for projected in self._project(memory)), strict=True))
+    def start(self, state: DecodingState, memory: Packed) -> tuple[Keys, Keys]:
+        """What `step` reads."""
+        history = state.history(self.shape.layers, partial(self.new_table, memory.values), self.distance_bias)
+        tables = [self.new_table(own, len(own)).copy_(own) for own in self._project(memory)]
+        return history, state.memory(memory, tables)
+
+    def new_table(self, like: Tensor, rows: int) -> Tensor:
+        return like.new_empty(rows, 2 * self.shape.inner)
+
+    def step(self, embedded: Tensor, history: Keys, memory: Keys) -> Tensor:
+        layers = range(len(self.layers))
+        return self(embedded, [(partial(history.attend, layer), partial(memory.attend, layer)) for layer in layers])
 
     def _project(self, memory: Packed) -> Iterator[Tensor]:
         return (layer.memory_attention.key_value(memory.values) for layer in self.layers)

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from fairseq_amr.models.base import PackedModel, Stepper
 from fairseq_amr.modules.transfer import sent_to
+from fairseq_amr.search.choice import Continuations, best_of
 from fairseq_amr.search.rules import Rule
 from fairseq_amr.search.stopping import may_still_win, standing
+from fairseq_amr.speed.frozen import PanelLinear
 
 Hypothesis = dict[str, Any]
 # A hypothesis's tokens and running scores before its end, and its score with the end.
 Ended = tuple[NDArray[np.int64], NDArray[np.float32], np.float32]
-
-_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class BeamSearch:
         source = net_input["src_tokens"]
         beams, device = self.beams, source.device
         steppers = [m.decoder.start(m.encoder(source, graphs=net_input.get("graphs")), beams) for m in models]
+        outputs = [model.decoder.output_projection for model in models]
         for rule in rules:
             rule.reorder(torch.arange(len(source), device=device).repeat_interleave(beams))
         followers: list[Stepper | Rule] = [*steppers, *rules]
@@ -61,11 +62,8 @@ class BeamSearch:
 
         for step in range(limits.max() + 1):
             newest = sent_to(device, tokens[:, -1])
-            logits = [m.decoder.output_projection(s.step(newest)) for m, s in zip(models, steppers, strict=True)]
-            log_probs = self._log_probs(logits, step)
-            for rule in rules:
-                rule.restrict(log_probs, newest, step)
-            scores, parents, words = _best(log_probs, sent_to(device, totals[:, -1]), beams)
+            features = [stepper.step(newest) for stepper in steppers]
+            scores, parents, words = self._choose(outputs, features, rules, newest, totals[:, -1], step)
 
             ends = (words == self.eos) & (scores > -np.inf)
             for slot, rank in zip(*ends[:, :beams].nonzero(), strict=True):
@@ -74,7 +72,7 @@ class BeamSearch:
                 room[slot] -= 1
                 best[slot] = max(best[slot], standing(total, step + 1, self.length_penalty))
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
-            leaders = np.take_along_axis(scores, going_on[:, :1], 1)[:, 0]
+            leaders = np.where(ends, -np.inf, scores).max(1)
             hopeful = may_still_win(leaders, step + 1, best, limits, self.length_penalty) & (beams > 1)
             kept = np.flatnonzero((leaders > -np.inf) & ((room > 0) | hopeful))
             if not len(kept):
@@ -89,6 +87,18 @@ class BeamSearch:
             for follower in followers:
                 follower.reorder(order)
         return finished
+
+    def _choose(
+        self, outputs: list[Any], features: list[Tensor], rules: list[Rule], newest: Tensor, totals: Any, step: int
+    ) -> Continuations:
+        is_plain = self.temperature == 1 and not self.unk_penalty and not any(rule.acts_at(step) for rule in rules)
+        if is_plain and len(outputs) == 1 and type(outputs[0]) is PanelLinear:
+            banned = self.pad, self.eos if step < self.min_length else self.pad
+            return outputs[0].best_continuations(features[0], totals, self.beams, banned)
+        log_probs = self._log_probs([output(own) for output, own in zip(outputs, features, strict=True)], step)
+        for rule in rules:
+            rule.restrict(log_probs, newest, step)
+        return best_of(log_probs, sent_to(log_probs.device, totals), self.beams)
 
     def _log_probs(self, logits: list[Tensor], step: int) -> Tensor:
         if self.temperature != 1:
@@ -110,24 +120,3 @@ class BeamSearch:
             "attention": torch.empty(0),
             "alignment": torch.empty(0),
         }
-
-
-def _best(log_probs: Tensor, totals: Tensor, beams: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Each sentence's 2 * beams best continuations: their totals, the rows they continue, and their words.
-
-    `topk` is slow on a long row, and `amax` is fast. The best words lie in the blocks with the best maxima.
-    """
-    rows, words = log_probs.shape
-    sentences, count, device = rows // beams, 2 * beams, log_probs.device
-    whole = words // _BLOCK * _BLOCK
-    maxima = log_probs[:, :whole].view(rows, whole // _BLOCK, _BLOCK).amax(-1)
-    if whole < words:
-        maxima = torch.cat([maxima, log_probs[:, whole:].amax(-1, keepdim=True)], 1)
-    blocks = maxima.size(1)
-    best_blocks = (maxima + totals[:, None]).view(sentences, -1).topk(min(count, beams * blocks)).indices
-    row = (best_blocks // blocks + torch.arange(0, rows, beams, device=device)[:, None])[..., None]
-    word = (best_blocks % blocks * _BLOCK)[..., None] + torch.arange(_BLOCK, device=device)
-    flat = row * words + word.clamp(max=words - 1)
-    candidates = (log_probs.take(flat) + totals[row]).masked_fill_(word >= words, -torch.inf)
-    scores, places = candidates.flatten(1).topk(count)
-    return scores.cpu().numpy(), *np.divmod(flat.flatten(1).gather(1, places).cpu().numpy(), words)

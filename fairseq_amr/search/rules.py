@@ -7,6 +7,9 @@ from torch import Tensor
 
 
 class Rule(Protocol):
+    def acts_at(self, step: int) -> bool:
+        """False if `restrict` would do nothing."""
+
     def restrict(self, log_probs: Tensor, newest: Tensor, step: int) -> None:
         """Set what is forbidden in [rows, V] to minus infinity, given each row's newest token."""
 
@@ -22,11 +25,14 @@ class LengthLimit:
         self._lowest = int(limits.min())
         self._eos = eos
 
+    def acts_at(self, step: int) -> bool:
+        return step >= self._lowest
+
     def restrict(self, log_probs: Tensor, newest: Tensor, step: int) -> None:
-        if step >= self._lowest:
+        if self.acts_at(step):
             ending = log_probs[:, self._eos].clone()
             log_probs[self._limits <= step] = -torch.inf
             log_probs[:, self._eos] = ending
 
     def reorder(self, parents: Tensor) -> None:
-        self._limits = self._limits[parents]
+        self._limits = self._limits.index_select(0, parents)

@@ -97,6 +97,9 @@ class TreeConstraint:
         # For each row: its state, how many words are open below the top one, and its length limit.
         self._rows = torch.stack([torch.full_like(limits, State.START), torch.zeros_like(limits), limits], 1)
 
+    def acts_at(self, step: int) -> bool:
+        return True
+
     def restrict(self, log_probs: Tensor, newest: Tensor, step: int) -> None:
         tables = self._tables
         state, depth, limit = self._rows.unbind(1)

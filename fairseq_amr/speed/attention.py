@@ -39,10 +39,10 @@ class FastAttention(Attention):
         self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor, alike: int = 1
     ) -> Tensor:
         if query.is_cpu and not torch.is_grad_enabled() and runs_as_its_class(self):
-            from fairseq_amr.speed import cpu_kernels  # training need not load Numba
+            from fairseq_amr.speed.cpu import attention
 
-            if query.dtype in cpu_kernels.DTYPES and self._has_plain_dropout() and not self.dropout.training:
-                return cpu_kernels.attend_rows(query, table, index, lengths, bias)
+            if query.dtype in attention.DTYPES and self._has_plain_dropout() and not self.dropout.training:
+                return attention.attend_rows(query.contiguous(), table, index, lengths, bias)
         return super().over_rows(query, table, index, lengths, bias, alike)
 
     def _has_plain_dropout(self) -> bool:

@@ -1,28 +1,35 @@
 """Decoding copies of a model, with weights cast and laid out for the processor once."""
 
 import copy
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from fairseq_amr.modules.attention import CrossAttention, SelfAttention
+from fairseq_amr.modules.decoder import DecoderStack
+from fairseq_amr.modules.locality import DistanceBias, RelativeBias
 from fairseq_amr.speed import private
-from fairseq_amr.speed.linear import FastLinear, RectifyingLinear, round_up_rows, rounded_up, suits_onednn, widened
+from fairseq_amr.speed.attention import FastAttention, FastPlanner
+from fairseq_amr.speed.dropout import FastDropout, FastLayer
+from fairseq_amr.speed.linear import FastFeedForward, FastLinear, RectifyingLinear, round_up_rows, suits_onednn, widened
 
 Model = TypeVar("Model", bound=nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.bfloat16}
 
-# Below this size, rounding a layer's input costs more than it saves over a product in that type.
-_MIN_QUANTIZED_WEIGHTS = {torch.bfloat16: 250_000, torch.float32: 65_000}
-# A CPU without bf16 may lack VNNI too. It then sums pairs of products in 16 bits, which 8-bit weights would overflow.
-_LARGEST_WEIGHT_CODE = {torch.bfloat16: 127, torch.float32: 63}
+# A stack that is made of these alone does nothing that its recording would miss.
+_RECORDABLE = {
+    *(DecoderStack, FastLayer, FastFeedForward, SelfAttention, CrossAttention, FastAttention, FastDropout, FastPlanner),
+    *(DistanceBias, RelativeBias, nn.ModuleList, nn.Embedding, nn.LayerNorm, nn.RMSNorm),
+    *(nn.Identity, nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh),
+}
 
 
 def decoding_dtype(precision: str, like: Tensor) -> torch.dtype:
-    """bf16 is chosen for speed, so a CPU that lacks it stays in single precision."""
-    dtype = DTYPES[precision]
+    """bf16 is chosen for speed, so a CPU that lacks it stays in single precision. So do int8's sums on a CPU."""
+    dtype = torch.float32 if precision == "int8" and like.is_cpu else DTYPES[precision]
     return widened(like.new_empty(0, dtype=dtype)).dtype if dtype == torch.bfloat16 else dtype
 
 
@@ -55,14 +62,12 @@ class DecodingCopies:
 def freeze(model: Model, precision: str, shared: list[object]) -> Model:
     """A copy for inference. It holds the objects in `shared` themselves, and does not follow later updates."""
     dtype = decoding_dtype(precision, next(model.parameters()))
-    quantizes = precision == "int8" and private.onednn_int8_linear is not None
     # deepcopy takes whatever its memo offers in place of an object.
     replacements: dict[int, Any] = {id(item): item for item in shared}
     for module in model.modules():
         is_ours = type(module) is FastLinear and private.runs_as_its_class(module)
-        if is_ours and isinstance(module, nn.Linear) and suits_onednn(module.weight.new_empty(0, dtype=dtype)):
-            quantize = quantizes and module.weight.numel() >= _MIN_QUANTIZED_WEIGHTS[dtype]
-            replacements[id(module)] = (QuantizedLinear if quantize else PackedLinear)(module, dtype)
+        if is_ours and (layer := _frozen_linear(module, dtype, precision == "int8")):
+            replacements[id(module)] = layer
             continue
         replacements.update({id(hook): hook for hook in private.hooks_of(module)})
         for parameter in module.parameters(recurse=False):
@@ -73,17 +78,34 @@ def freeze(model: Model, precision: str, shared: list[object]) -> Model:
     for module in frozen.modules():
         # torch finds these by a slow path, thousands of times in a sentence. Here they never change.
         vars(module).update([*module.named_children(), *module.named_parameters(recurse=False)])
+    for module in frozen.modules():
+        if type(module) is DecoderStack and len(module.layers) and all(map(_is_recordable, module.modules())):
+            from fairseq_amr.speed.cpu.recording import RecordedStack
+
+            module.__class__ = RecordedStack
+            RecordedStack.record(cast(RecordedStack, module), halves_keys=precision == "int8")
     return frozen
+
+
+def _is_recordable(module: nn.Module) -> bool:
+    is_known = type(module) in _RECORDABLE or type(module) is PanelLinear
+    return is_known and private.runs_as_its_class(module) and not module.training
+
+
+def _frozen_linear(layer: Any, dtype: torch.dtype, quantizes: bool) -> nn.Module | None:
+    if dtype == torch.float32 and layer.weight.is_cpu:
+        from fairseq_amr.speed.cpu.tiles import SUITS_THIS_CPU
+
+        return PanelLinear(layer, quantizes) if SUITS_THIS_CPU else None
+    return HalvedLinear(layer) if suits_onednn(layer.weight.new_empty(0, dtype=dtype)) else None
 
 
 class _FrozenLinear(RectifyingLinear):
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        from fairseq_amr.speed import cpu_kernels  # training need not load Numba
-
         super().__init__()
         self.training = False
         self.in_features, self.out_features = layer.in_features, layer.out_features
-        self._kernels, self._source, self._dtype = cpu_kernels, layer.weight.detach(), dtype
+        self._source, self._dtype = layer.weight.detach(), dtype
         self.bias = (torch.zeros(layer.out_features) if layer.bias is None else layer.bias.detach()).to(dtype)
 
     @cached_property
@@ -92,7 +114,7 @@ class _FrozenLinear(RectifyingLinear):
         return self._source.to(self._dtype)
 
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
-        if x.ndim == 2 and len(x):
+        if x.ndim == 2 and x.size(0):
             return self._product(x, relu)
         rows = x.reshape(-1, self.in_features)
         y = self._product(rows, relu) if len(rows) else rows.new_empty(0, self.out_features)
@@ -102,44 +124,32 @@ class _FrozenLinear(RectifyingLinear):
         raise NotImplementedError
 
 
-class PackedLinear(_FrozenLinear):
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__(layer, dtype)
-        if dtype == torch.float32:
-            self._plain = self.weight.contiguous().numpy(), self.bias.numpy()
-        self._packed = private.onednn_pack(layer.weight.detach().to(dtype), 320)
+class HalvedLinear(_FrozenLinear):
+    """In bf16, through oneDNN."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer, torch.bfloat16)
+        self._packed = private.onednn_pack(layer.weight.detach().bfloat16(), 320)
 
     def _product(self, x: Tensor, relu: bool) -> Tensor:
-        if self._kernels.has_few_rows(x):
-            return self._kernels.multiply_few_rows(x, *self._plain, relu)
         rounded = round_up_rows(x)
         y = private.onednn_linear(rounded, self._packed, self.bias, "relu" if relu else "none", [], "")
         return y if rounded is x else y[: len(x)]
 
 
-class QuantizedLinear(_FrozenLinear):
-    """Weights have a scale for each output. Inputs have one for each row, so batch-mates do not matter."""
+class PanelLinear(_FrozenLinear):
+    """In float32 or int8, through our own kernel, which a recorded step can call too."""
 
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__(layer, dtype)
-        weight = layer.weight.detach().float()
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT_CODE[dtype]
-        rounded = (weight / self._scales[:, None]).round().to(torch.int8)
-        self._packed = private.onednn_int8_pack(rounded, [320, layer.in_features])
-        if dtype == torch.float32:
-            self._plain = rounded.numpy(), torch.zeros(layer.out_features).numpy()
-        self._zero_points = torch.zeros(layer.out_features, dtype=torch.long)
-        self._exact_bias = (self.bias if layer.bias is None else layer.bias.detach()).float()
+    def __init__(self, layer: nn.Linear, quantizes: bool) -> None:
+        from fairseq_amr.speed.cpu.choice import best_continuations
+        from fairseq_amr.speed.cpu.products import Panels
+
+        super().__init__(layer, torch.float32)
+        self.panels = Panels(layer.weight, layer.bias, quantizes)
+        self.best_continuations = partial(best_continuations, self.panels)
+
+    def forward(self, x: Any, relu: bool = False) -> Tensor:
+        return super().forward(x, relu) if isinstance(x, Tensor) else x.multiplied(self.panels, relu)
 
     def _product(self, x: Tensor, relu: bool) -> Tensor:
-        kernels = self._kernels
-        # oneDNN has fast kernels for unsigned input only.
-        codes, units = kernels.quantize_rows(x, rounded_up(len(x)))
-        if kernels.has_few_rows(x):
-            y = kernels.multiply_few_rows(codes, *self._plain, False).mul_(self._scales)
-        else:
-            y = private.onednn_int8_linear(
-                codes, 1.0, 128, self._packed, self._scales, self._zero_points, None, 1.0, 0, x.dtype, "none", [], ""
-            )
-        kernels.rescale_rows(y, units, self._exact_bias, relu)
-        return y[: len(x)]
+        return self.panels.multiply(x, relu)

@@ -65,15 +65,15 @@ class _AllCopiesAtOnce:
 
 def batch_gradients(optimizer: Any) -> None:
     """In place. An optimizer with its own way to scale or clip keeps it."""
-    if type(optimizer) is FP16Optimizer and not optimizer.has_flat_params:
-        optimizer.__class__ = _mixed(_AllCopiesAtOnce, FP16Optimizer)
-        optimizer = optimizer.fp32_optimizer
-    kind = type(optimizer)
+    kind: Any = type(optimizer)
+    if kind is FP16Optimizer and not optimizer.has_flat_params:
+        optimizer.__class__ = _mixed(_AllCopiesAtOnce, kind)
+        optimizer, kind = optimizer.fp32_optimizer, type(optimizer.fp32_optimizer)
     if all(getattr(kind, name) is getattr(FairseqOptimizer, name) for name in ("multiply_grads", "clip_grad_norm")):
         optimizer.__class__ = _mixed(_AllGradientsAtOnce, kind)
 
 
 @cache
-def _mixed(faster: type, kind: type) -> type:
+def _mixed(faster: Any, kind: Any) -> type:
     """Under the old name, which a checkpoint records and resuming checks."""
     return type(kind.__name__, (faster, kind), {})

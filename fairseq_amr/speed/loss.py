@@ -24,9 +24,9 @@ def smoothed_loss(
 
     With `consistency`, `features` holds two passes over the target, one after the other.
     """
-    factors = features.view(-1, len(target), features.size(1)), output.weight, output.bias
+    factors = [features.view(-1, len(target), features.size(1)), output.weight, output.bias]
     if torch.is_autocast_enabled(features.device.type):
-        factors = tuple(factor.to(torch.get_autocast_dtype(features.device.type)) for factor in factors)
+        factors = [factor.to(torch.get_autocast_dtype(features.device.type)) for factor in factors]
     wants_gradient = torch.is_grad_enabled() and any(factor.requires_grad for factor in factors)
     return _SmoothedLoss.apply(*map(widened, factors), target, smoothing, consistency, count_correct, wants_gradient)
 
@@ -63,7 +63,7 @@ class _SmoothedLoss(torch.autograd.Function):
             if count_correct:
                 correct += (log_probs[: len(words)].argmax(-1) == words).sum()
             if passes > 1:
-                divergence += _pull_together(*log_probs.chunk(2), consistency)
+                divergence += _pull_together(log_probs[: len(words)], log_probs[len(words) :], consistency)
             if weight_total is not None:
                 gradient = (log_probs if passes > 1 else log_probs.exp_()).sub_(spread)
                 gradient.scatter_add_(1, wanted, gradient.new_full(wanted.shape, -peak))

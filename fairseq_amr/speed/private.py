@@ -28,7 +28,6 @@ def _onednn(*paths: str) -> list[Any]:
 
 
 onednn_linear, onednn_pack = _onednn("ops.mkldnn._linear_pointwise.default", "ops.mkldnn._reorder_linear_weight")
-onednn_int8_linear, onednn_int8_pack = _onednn("ops.onednn.qlinear_pointwise.default", "ops.onednn.qlinear_prepack")
 # oneDNN also offers bf16 on older processors, by emulating it.
 HAS_BF16 = all(
     check is not None and check()
@@ -52,9 +51,12 @@ def for_each(method: str, tensors: Sequence[Tensor], *args: Any, **options: Any)
     return [getattr(tensor, method)(*its, **options) for tensor, its in zip(tensors, own, strict=True)]
 
 
+def hook_tables(module: nn.Module) -> list[dict[int, Callable[..., Any]]]:
+    return [vars(module)[table] for table in _HOOK_TABLES if table in vars(module)]
+
+
 def hooks_of(module: nn.Module) -> list[Callable[..., Any]]:
-    own = vars(module)
-    return [hook for table in _HOOK_TABLES if own.get(table) for hook in own[table].values()]
+    return [] if runs_as_its_class(module) else [hook for table in hook_tables(module) for hook in table.values()]
 
 
 def runs_as_its_class(module: nn.Module) -> bool:
@@ -68,4 +70,5 @@ def runs_as_its_class(module: nn.Module) -> bool:
 
 def version_of(weight: Tensor) -> object:
     """Changes when the weight is written to."""
-    return weight._version if hasattr(weight, "_version") else float(weight.detach().sum())
+    is_counted = not weight.is_inference() and hasattr(weight, "_version")
+    return weight._version if is_counted else float(weight.detach().sum())
