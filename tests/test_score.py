@@ -6,6 +6,7 @@ import shlex
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from commands import refused, run, run_installed
@@ -217,3 +218,31 @@ def test_accents_in_another_unicode_form_are_named(tmp_path):
     write_lines(tmp_path / "decomposed", ["ein scho\u0308ner Tag"])
     assert "accents of 1 words" in run("fairseq-amr score --ref composed decomposed", tmp_path).err
     assert "accents" not in run("fairseq-amr score --ref decomposed decomposed", tmp_path).err
+
+
+def test_the_compiled_edit_distance_gives_sacrebleus_edits():
+    from sacrebleu.metrics.lib_ter import BeamEditDistance
+
+    from fairseq_amr.scoring.edit_distance import EditDistance
+
+    rng = random.Random(0)
+    for _ in range(400):
+        words = ["ต้น", "ọmọ", "خانه", "犬", *map(str, range(rng.choice([0, 30])))]
+        output, reference = (rng.choices(words, k=rng.randint(least, rng.choice([3, 12, 160]))) for least in (0, 1))
+        if rng.random() < 0.3:
+            output = reference[rng.randint(0, 60) :] + output[:30]
+        assert EditDistance(reference)(output) == BeamEditDistance(reference)(output)
+
+
+def test_ter_of_long_lines_equals_sacrebleus():
+    from sacrebleu.metrics import TER
+
+    from fairseq_amr.scoring.metrics import MetricSettings
+
+    rng = random.Random(0)
+    references = [[f"{rng.randrange(60):020}" for _ in range(50)] for _ in range(2)]
+    outputs = [" ".join(words[10:30] + words[:8] + words[33:]) for words in references]
+    wanted, metric = [list(map(" ".join, references))], MetricSettings().metric("ter")
+    with mock.patch("sacrebleu.metrics.lib_ter.BeamEditDistance", None):
+        totals = list(map(sum, zip(*metric.statistics(outputs, wanted), strict=True)))
+    assert metric.score(totals) == TER().corpus_score(outputs, wanted).score

@@ -2,18 +2,22 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Protocol
 
-from sacrebleu.metrics import BLEU, CHRF, TER
+from sacrebleu.metrics import BLEU, CHRF, TER, lib_ter
 
+from fairseq_amr.compat.hook import replaced
 from fairseq_amr.errors import UserError
 from fairseq_amr.text.languages import STEMMERS, short_code, tokenizer_for
 from fairseq_amr.text.lines import is_blank
 
 TITLES = {"bleu": "BLEU", "ter": "TER", "chrf": "chrF", "meteor": "METEOR"}
+# The sum of the lines' squared lengths at which TER takes longer than loading Numba.
+_WORTH_COMPILING = 1_000_000
 
 
 class Metric(Protocol):
@@ -89,7 +93,15 @@ class SacreMetric:
 
         # None is sacreBLEU's mark for a missing reference.
         given = [[*map(split, present(own)), *[None] * len(own)][: len(own)] for own in zip(*references, strict=True)]
-        return self.library._extract_corpus_statistics(list(map(split, outputs)), list(zip(*given, strict=True)))
+        with self._edit_distance_for(outputs):
+            return self.library._extract_corpus_statistics(list(map(split, outputs)), list(zip(*given, strict=True)))
+
+    def _edit_distance_for(self, outputs: Sequence[str]) -> AbstractContextManager[None]:
+        if not isinstance(self.library, TER) or sum(len(line) ** 2 for line in outputs) < _WORTH_COMPILING:
+            return nullcontext()
+        from fairseq_amr.scoring.edit_distance import EditDistance
+
+        return replaced(lib_ter, "BeamEditDistance", EditDistance)
 
     def score(self, totals: list[float]) -> float:
         return self.library._compute_score_from_stats(totals).score
