@@ -6,12 +6,13 @@ import weakref
 
 import pytest
 import tiny_parsers
+import tiny_pretrained
 from commands import installed, refused, run
 from corpora import blocks_of, write_lines
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.records import GraphFile, record_from_text
-from fairseq_amr.parsers import load_parser
+from fairseq_amr.parsers import ParserOptions, load_parser
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,59 @@ def test_amrlib_gives_one_record_a_line_whatever_happens(amrlib_model, tmp_path)
     assert records[3].parse("amr").labels[0] == "see-01"
     prepared = run("fairseq-amr prepare -s en -t de --trainpref train", tmp_path).err
     assert "graphs for 7 lines" in prepared and "close to its line" not in prepared
+
+
+def as_parser(family, folder, **generation):
+    """A half-taught model of that family in amrlib's format, and amrlib's own reading of it."""
+    import amrlib
+
+    model, tokenizer = tiny_pretrained.build(family, folder)
+    tiny_parsers.teach(
+        model,
+        tokenizer,
+        tiny_pretrained.ENGLISH[:16],
+        [line[: len(line) // 4] for line in tiny_pretrained.GERMAN[:16]],
+        60,
+    )
+    model.save_pretrained(folder)
+    settings = {"parse_amr": {"model_name_or_path": str(folder), "max_in_len": 200, "max_out_len": 30}}
+    for name, changes in (("config", {"task_specific_params": settings}), ("generation_config", generation)):
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+    tiny_parsers.write_amrlib_meta(folder, beams=4)
+    return amrlib.load_stog_model(str(folder), ret_raw_gen=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "beam", "generation"),
+    [
+        ("bart", 4, {"forced_bos_token_id": 0, "forced_eos_token_id": 2, "no_repeat_ngram_size": 3}),
+        ("bart", 1, {"forced_eos_token_id": 2, "min_length": 6}),
+        ("t5", 3, {"forced_eos_token_id": 1, "length_penalty": 0.5}),
+    ],
+)
+def test_our_engine_writes_every_beam_as_amrlib_does(tmp_path, family, beam, generation):
+    stock = as_parser(family, tmp_path, **generation)
+    stock.num_beams = stock.num_ret_seq = beam
+    stock.model.generation_config.no_repeat_ngram_size = 0
+    ours = load_parser(str(tmp_path), ParserOptions(beam=beam))._model
+    ours.ret_raw_gen = True
+    assert type(ours.model).__name__ == "Engine"
+    expected = stock.parse_sents(tiny_pretrained.ENGLISH[:40])
+    assert len(set(map(len, expected))) > 3
+    assert ours.parse_sents(tiny_pretrained.ENGLISH[:40]) == expected
+
+
+def test_a_setting_that_our_engine_lacks_leaves_the_model_to_transformers(tmp_path):
+    as_parser("bart", tmp_path, repetition_penalty=1.5)
+    assert type(load_parser(str(tmp_path))._model.model).__name__ == "BartForConditionalGeneration"
+    with pytest.raises(UserError, match=r"repetition_penalty.*Leave out --precision"):
+        load_parser(str(tmp_path), ParserOptions(precision="int8"))
+
+
+def test_int8_gives_the_same_graphs(amrlib_model, tmp_path):
+    parse, text = f"fairseq-amr parse --parser {amrlib_model}", "cat sleeps\ndog sees cat\n"
+    assert run(f"{parse} --precision int8 --beam 1", tmp_path, text).out == run(parse, tmp_path, text).out
 
 
 def test_a_sentence_that_crashes_the_parser_fails_alone(amrlib_model, monkeypatch):

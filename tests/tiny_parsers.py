@@ -32,16 +32,26 @@ def build_amrlib_model(folder):
     torch.manual_seed(0)
     config = BartConfig(vocab_size=len(words), d_model=32, dropout=0.0, task_specific_params=settings, **sizes)
     model = BartForConditionalGeneration(config)
-    inputs = tokenizer(list(AMR_LESSONS), padding=True, return_tensors="pt")
-    labels = tokenizer(list(AMR_LESSONS.values()), padding=True, return_tensors="pt").input_ids
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
-    for _ in range(200):
-        optimizer.zero_grad()
-        model(inputs.input_ids, inputs.attention_mask, labels=labels.masked_fill(labels == 1, -100)).loss.backward()
-        optimizer.step()
+    teach(model, tokenizer, list(AMR_LESSONS), list(AMR_LESSONS.values()), 200)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    meta = {"inference_module": ".parse_xfm.inference", "inference_class": "Inference", "kwargs": {"num_beams": 1}}
+    write_amrlib_meta(folder, beams=1)
+
+
+def teach(model, tokenizer, sources, targets, updates):
+    import torch
+
+    inputs, labels = (tokenizer(lines, padding=True, return_tensors="pt") for lines in (sources, targets))
+    wanted = labels.input_ids.masked_fill(labels.attention_mask == 0, -100)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+    for _ in range(updates):
+        optimizer.zero_grad()
+        model(inputs.input_ids, inputs.attention_mask, labels=wanted).loss.backward()
+        optimizer.step()
+
+
+def write_amrlib_meta(folder, beams):
+    meta = {"inference_module": ".parse_xfm.inference", "inference_class": "Inference", "kwargs": {"num_beams": beams}}
     (folder / "amrlib_meta.json").write_text(json.dumps({**meta, "model_fn": "model.safetensors"}))
 
 

@@ -60,6 +60,13 @@ def columns_from(args: argparse.Namespace) -> list[str]:
     return args.columns.split(",") if args.columns else []
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    choices = ["fp32", "bf16", "fp16", "int8"]
+    parser.add_argument(
+        "--precision", choices=choices, default="fp32", help="int8 is the fastest on a CPU (default: fp32)"
+    )
+
+
 def add_user_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--user-dir", type=Path, metavar="DIR", help="an extension to load, as in fairseq's commands")
 

@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shard", type=shard, default=(1, 1), metavar="K/N", help="parse the K-th of N parts; join the parts with cat"
     )
-    parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="default: 16 for amrlib, 128 for spaCy")
+    parser.add_argument("--batch-size", type=flags.positive, metavar="N", help="default: 32 for amrlib, 128 for spaCy")
+    parser.add_argument("--beam", type=flags.positive, metavar="N", help="for amrlib (default: the model's, usually 4)")
+    flags.add_precision(parser)
     parser.add_argument("-s", "--source-lang", metavar="SRC", help="the language to take from a table")
     flags.add_columns(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace the output file")
@@ -45,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_amr.corpus.tables import ENDINGS, Table, ending_of
     from fairseq_amr.data.staging import refuse_inputs
     from fairseq_amr.errors import UserError
-    from fairseq_amr.parsers import load_parser
+    from fairseq_amr.parsers import ParserOptions, load_parser
     from fairseq_amr.text.lines import read_lines, require_file, rereadable
 
     part = Shard(*args.shard)
@@ -60,11 +62,14 @@ def run(args: argparse.Namespace) -> None:
             [source] = write_columns(table, Path(copies.enter_context(tempfile.TemporaryDirectory()), "table"))
         if args.output or part.total > 1:
             source = copies.enter_context(rereadable(source))
-        parser, tally = load_parser(args.parser, args.batch_size), Tally()
+        parser, tally = load_parser(args.parser, ParserOptions(args.batch_size, args.beam, args.precision)), Tally()
         if args.output:
-            tally = parse_file(parser, args.parser, source, args.output, part, args.overwrite)
+            # A resumed parse must go on as it began.
+            name = args.parser + f" --beam {args.beam}" * bool(args.beam)
+            name += f" --precision {args.precision}" * (args.precision != "fp32")
+            tally = parse_file(parser, name, source, args.output, part, args.overwrite)
         else:
-            wanted = part.lines(survey(source)[0]) if part.total > 1 else None
+            wanted = part.lines(survey(source)[0]) if part.total > 1 or (source and source.is_file()) else None
             _print(parse_stream(parser, read_lines(source), wanted, tally))
     flags.note(tally.summary())
 

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-len-a", type=float, metavar="A", help="output limit: A * source + B pieces (default: 2)")
     parser.add_argument("--max-len-b", type=int, metavar="B", help="default: 200, with A = 0 if only B is given")
     parser.add_argument("--output-format", choices=["text", "conllu"], default="text", help="conllu needs a tree model")
-    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16", "int8"], default="fp32")
+    flags.add_precision(parser)
     parser.add_argument("--no-split", dest="split", action="store_false", help="never cut a line into sentences")
     parser.add_argument("--cpu", action="store_true", help="do not use a GPU")
     parser.add_argument("--max-tokens", type=flags.positive, metavar="N", help="source pieces a batch (default: 4096)")

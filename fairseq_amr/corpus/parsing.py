@@ -83,7 +83,8 @@ def parse_file(parser: Parser, parser_name: str, source: Path, output: Path, sha
                 saved = json.loads(progress.read_text(encoding="utf-8"))
                 if saved["job"] != job and not restart:
                     raise UserError(
-                        f"{partial} was begun with another input, parser or shard. Pass --overwrite to start again."
+                        f"{partial} was begun with another input, parser, beam, precision or shard. "
+                        "Pass --overwrite to start again."
                     )
                 if saved["job"] == job and saved["bytes"] <= file.tell():
                     size, tally = saved["bytes"], Tally(**saved["tally"])

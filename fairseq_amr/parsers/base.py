@@ -4,6 +4,7 @@ import gc
 import importlib
 import sys
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 from fairseq_amr.errors import UserError
@@ -15,6 +16,15 @@ MAX_SENTENCE_CHARACTERS = 10_000
 
 # A graph's text, or why there is none.
 Outcome = str | GraphError
+
+
+@dataclass(frozen=True)
+class ParserOptions:
+    """None is the parser's own choice."""
+
+    batch_size: int | None = None
+    beam: int | None = None
+    precision: str = "fp32"
 
 
 class Parser(ABC):

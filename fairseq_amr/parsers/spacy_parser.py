@@ -3,13 +3,15 @@
 from typing import Any
 
 from fairseq_amr.errors import UserError
-from fairseq_amr.parsers.base import Outcome, Parser, import_extra
+from fairseq_amr.parsers.base import Outcome, Parser, ParserOptions, import_extra
 
 
 class SpacyParser(Parser):
     graph_format = "conllu"
 
-    def __init__(self, name: str, batch_size: int | None) -> None:
+    def __init__(self, name: str, options: ParserOptions) -> None:
+        if options.beam:
+            raise UserError("--beam is for amrlib models. spaCy has no beam.")
         spacy = import_extra("spacy")
         spacy.prefer_gpu()
         try:
@@ -20,7 +22,7 @@ class SpacyParser(Parser):
             ) from None
         if not self._nlp("A test.").has_annotation("DEP"):
             raise UserError(f"The spaCy pipeline '{name}' has no dependency parser.")
-        self._batch_size = batch_size or 128
+        self._batch_size = options.batch_size or 128
         self.chunk_lines = 8 * self._batch_size
 
     def comments(self, number: int, sentence: str) -> str:

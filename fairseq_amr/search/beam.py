@@ -31,6 +31,7 @@ class BeamSearch:
     length_penalty: float
     unk_penalty: float
     temperature: float
+    is_patient: bool = True  # otherwise it stops once a beam's worth of hypotheses have ended
 
     def run(
         self, models: list[PackedModel], net_input: dict[str, Any], rules: list[Rule], limits: NDArray[Any]
@@ -52,6 +53,7 @@ class BeamSearch:
         outputs = [model.decoder.output_projection for model in models]
         for rule in rules:
             rule.reorder(torch.arange(len(source), device=device).repeat_interleave(beams))
+        is_patient = self.is_patient and beams > 1
         followers: list[Stepper | Rule] = [*steppers, *rules]
         finished: list[list[Ended]] = [[] for _ in source]
         sentences = np.arange(len(source))
@@ -73,7 +75,7 @@ class BeamSearch:
                 best[slot] = max(best[slot], standing(total, step + 1, self.length_penalty))
             going_on = np.argsort(ends, axis=1, kind="stable")[:, :beams]
             leaders = np.where(ends, -np.inf, scores).max(1)
-            hopeful = may_still_win(leaders, step + 1, best, limits, self.length_penalty) & (beams > 1)
+            hopeful = may_still_win(leaders, step + 1, best, limits, self.length_penalty) & is_patient
             kept = np.flatnonzero((leaders > -np.inf) & ((room > 0) | hopeful))
             if not len(kept):
                 break

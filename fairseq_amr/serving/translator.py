@@ -19,7 +19,7 @@ from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import LeviGraph
 from fairseq_amr.graphs.pairing import parse_in_step
 from fairseq_amr.models.model_folder import ModelFolder, description_of
-from fairseq_amr.parsers import Parser, graph_format_of, load_parser, load_recorded_parser
+from fairseq_amr.parsers import Parser, ParserOptions, graph_format_of, load_parser, load_recorded_parser
 from fairseq_amr.search.generator import Generator
 from fairseq_amr.serving.results import Result, SearchOptions, Translation
 from fairseq_amr.speed.frozen import DTYPES
@@ -47,6 +47,7 @@ class Translator:
         self.model = model
         self._precision = precision
         self._parser_name, self._parsing = parser, threading.Lock()
+        self._of_this_thread = threading.local()
         self._source = folder.data.root.resolve(), description_of(folder.data.root)
         # Reads the tokenization now, since the folder or the working directory may change later.
         self.tokens("")
@@ -80,10 +81,11 @@ class Translator:
     def parser(self) -> Parser | None:
         if self.graph_format == "none":
             return None
+        options = ParserOptions(precision=self._precision)
         if self._parser_name:
-            return load_parser(self._parser_name)
+            return load_parser(self._parser_name, options)
         recorded = self.folder.data.manifest.parser
-        return load_recorded_parser(recorded, self.folder.data.root) if recorded else None
+        return load_recorded_parser(recorded, self.folder.data.root, options) if recorded else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         (root, description), device = self._source, str(next(self.model.parameters()).device)
@@ -203,6 +205,13 @@ class Translator:
         return {"src_tokens": padded.to(device), "graphs": encoded}
 
     def generator(self, options: SearchOptions) -> Generator:
+        """Each thread keeps its last one, since making it takes a quarter as long as a short sentence."""
+        kept = self._of_this_thread
+        if getattr(kept, "settings", None) != (options, self.model) or self.model.training:
+            kept.generator, kept.settings = self._new_generator(options), (options, self.model)
+        return kept.generator
+
+    def _new_generator(self, options: SearchOptions) -> Generator:
         return Generator(
             [self.model],
             self.folder.target_dictionary,

@@ -41,9 +41,7 @@ class DecodingCopies:
         self._kept: tuple[object, Any] = None, None
 
     def of(self, model: Model, precision: str) -> Model:
-        key: list[object] = [precision, *((each.data_ptr(), private.version_of(each)) for each in model.parameters())]
-        for module in model.modules():
-            key += [id(module), type(module), module.training, vars(module).get("forward"), *private.hooks_of(module)]
+        key = [precision, *private.state_of(model)]
         # Two threads may each make a copy, but neither can see half of one.
         known, frozen = self._kept
         if known != key:

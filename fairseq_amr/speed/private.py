@@ -72,3 +72,18 @@ def version_of(weight: Tensor) -> object:
     """Changes when the weight is written to."""
     is_counted = not weight.is_inference() and hasattr(weight, "_version")
     return weight._version if is_counted else float(weight.detach().sum())
+
+
+def state_of(model: nn.Module) -> list[object]:
+    """Changes with any weight, module, hook or mode. torch's own walks over a model take three times as long."""
+    state: list[object] = []
+    modules = [model]
+    for module in modules:
+        own = vars(module)
+        modules += (
+            [each for each in own["_modules"].values() if each is not None] if "_modules" in own else module.children()
+        )
+        state += id(module), type(module), module.training, own.get("forward"), *hooks_of(module)
+        for weight in own["_parameters"].values() if "_parameters" in own else module.parameters(recurse=False):
+            state += () if weight is None else (weight.data_ptr(), version_of(weight))
+    return state

@@ -1,4 +1,4 @@
-"""Each family of models as settings of our Transformer, and its weights under our names."""
+"""Each family of `transformers` models as settings of our Transformer, and its weights under our names."""
 
 import re
 from typing import Any
@@ -12,6 +12,9 @@ from fairseq_amr.modules.locality import RELATIVE_BUCKETS, RELATIVE_REACH
 
 Settings = dict[str, Any]
 Weights = dict[str, Tensor]
+
+TABLE = "encoder.embed_tokens.weight"
+OUTPUT, OUTPUT_BIAS = "decoder.output_projection.weight", "decoder.output_projection.bias"
 
 # These families came from fairseq or were built like it, and their weights have its names.
 _LIKE_FAIRSEQ: dict[str, Settings] = {
@@ -124,11 +127,18 @@ def weights_of(model: Any) -> Weights:
         if config.model_type in ("bart", "mbart"):
             layers[f"{side}.positions.table.weight"] = positions[2:]  # it never uses the first two
     weights = renamed({name.replace("layernorm_embedding", "positions.norm"): each for name, each in layers.items()})
-    return weights | {
-        "encoder.embed_tokens.weight": table,
-        "decoder.output_projection.weight": table if torch.equal(output, table) else output,
-        "decoder.output_projection.bias": bias,
-    }
+    return weights | {TABLE: table, OUTPUT: table if torch.equal(output, table) else output, OUTPUT_BIAS: bias}
+
+
+def filled(model: Any, weights: Weights) -> Any:
+    for name, weight in model.named_parameters():
+        found = weights.pop(name, torch.zeros_like(weight) if name.endswith(".bias") else None)
+        if found is None or found.shape != weight.shape:
+            raise UserError(f"This model's {name} is not as its configuration says, so it cannot be reproduced.")
+        weight.data = found
+    if left := weights.keys() - {OUTPUT}:
+        raise UserError(f"This model has a part that fairseq-amr cannot reproduce: {min(left)}.")
+    return model
 
 
 def _t5_name(name: str) -> str:
