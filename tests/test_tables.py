@@ -126,3 +126,13 @@ def test_a_shift_between_source_and_target_is_found_near_its_line(tmp_path, move
     message = refused(f"{PREPARE} --trainpref train --overwrite", tmp_path)
     assert abs(int(message.partition("about line ")[2].partition(":")[0]) - 301) <= 5
     run(f"{PREPARE} --trainpref train --overwrite --allow-shifts", tmp_path)
+
+
+def test_spaces_around_a_source_change_nothing(tmp_path):
+    stored = []
+    for name, space in (("clean", ""), ("padded", " \u00a0")):
+        rows = [("en", "de"), *((f"{space}{source}{space}", target) for source, target in random_pairs(0))]
+        (tmp_path / f"{name}.csv").write_text(separated(rows), encoding="utf-8")
+        run(f"{PREPARE} --trainpref {name}.csv --overwrite", tmp_path)
+        stored.append((tmp_path / "bin/train.en-de.en.bin").read_bytes())
+    assert stored[0] == stored[1]

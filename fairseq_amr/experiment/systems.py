@@ -82,7 +82,7 @@ _PAPER = f"{_ADAM} --adam-betas (0.9,0.998) --max-tokens 4096 --update-freq 2 --
 RECIPES = {
     "small": Recipe(
         "amr_transformer_tiny",
-        "--optimizer muon --lr 0.006 --lr-scheduler trapezoid",
+        "--optimizer muon --lr 0.006 --lr-scheduler trapezoid --consistency 1",
         by_validation=False,
         fits_corpus=True,
     ),

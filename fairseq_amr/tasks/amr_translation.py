@@ -48,8 +48,8 @@ class AmrTranslationTask(TranslationTask):
 
     def __init__(self, cfg: AmrTranslationConfig, src_dict: Dictionary, tgt_dict: Dictionary) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
-        if not 0 <= cfg.drop_graph_prob <= 1:
-            raise UserError("--drop-graph-prob must be between 0 and 1.")
+        if not (0 <= cfg.drop_graph_prob <= 1 and 0 <= cfg.second_drop_graph_prob <= 1):
+            raise UserError("--drop-graph-prob must be between 0 and 1, and so must --second-drop-graph-prob.")
         self.accelerates = not cfg.no_acceleration
         if cfg.no_acceleration and str(cfg.precision) == "int8":
             raise UserError("--precision int8 is part of the acceleration. Leave out --no-acceleration.")
@@ -58,7 +58,7 @@ class AmrTranslationTask(TranslationTask):
         self._models_use_graphs: list[bool] = []
         self._uses_anchors, self._saved_control = False, "none"
         self._origin: dict[str, Any] = {}
-        self._dropped = np.empty(0, dtype=bool)
+        self._dropped = np.empty((2, 0), dtype=bool)
         self._typed_graphs: list[LeviGraph | None] = []
         self._interactive: InteractiveGraphs | None = None
 
@@ -172,15 +172,17 @@ class AmrTranslationTask(TranslationTask):
     def begin_epoch(self, epoch: int, model: Any) -> None:
         # Here and not in the dataset: fairseq's data workers outlive an epoch and never hear of the next.
         sentences = len(self.datasets[self.cfg.train_subset])
-        self._dropped = np.random.default_rng([self.cfg.seed, epoch]).random(sentences) < self.cfg.drop_graph_prob
+        shares = [[self.cfg.drop_graph_prob], [self.cfg.second_drop_graph_prob]]
+        self._dropped = np.random.default_rng([self.cfg.seed, epoch]).random((2, sentences)) < shares
 
     def train_step(self, sample: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         inputs = sample["net_input"]
-        if "graphs" in inputs and len(self._dropped):
+        if "graphs" in inputs and self._dropped.size:
             # An idle worker's stand-in batch may come from a larger split.
-            dropped = self._dropped.take(sample["id"].cpu().numpy(), mode="wrap")
-            graphs = inputs["graphs"].replace(dropped, np.array(placeholder_row(len(self.src_dict))))
-            sample = {**sample, "net_input": {**inputs, "graphs": graphs}}
+            dropped = self._dropped.take(sample["id"].cpu().numpy(), axis=1, mode="wrap")
+            placeholder = np.array(placeholder_row(len(self.src_dict)))
+            first, second = (inputs["graphs"].replace(each, placeholder) for each in dropped)
+            sample = {**sample, "net_input": {**inputs, "graphs": first}, "second_graphs": second}
         return super().train_step(sample, *args, **kwargs)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:

@@ -20,6 +20,7 @@ class AmrTranslationConfig(TranslationConfig):
     precision: Optional[Precision] = flag(None, "arithmetic for decoding (default: fp32)")
     no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
+    second_drop_graph_prob: float = flag(0.5, "the same in the second pass of --consistency")
     graph_control: Optional[GraphControl] = flag(
         None, "other sentences' graphs, none, or a chain of the words (default: as the checkpoint was trained)"
     )

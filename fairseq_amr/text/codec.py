@@ -17,7 +17,7 @@ class Codec:
     composes: bool = False
 
     def tokenize(self, line: str) -> str:
-        line = composed(line) if self.composes else line
+        line = composed(line).strip() if self.composes else line
         line = moses.tokenize(line, self.source) if self.uses_moses else line
         return moses.escape(line) if self.escapes else line
 
