@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 gpu-check: install
-	$(BIN)/python -m pytest tests/test_gpu.py
+	$(BIN)/python -m pytest tests/test_gpu.py tests/test_model.py -k 'test_gpu or cuda'
 	$(BIN)/python benchmarks/gpu_check.py
 
 test-installs:

@@ -37,6 +37,6 @@ for case in "$@"; do
     "$case"
     cp -r "$checkout"/{tests,examples,docs,pyproject.toml} .
     env/bin/python -c "import fairseq, sys, torch; print('$case:', sys.version.split()[0], torch.__version__, fairseq.__version__)"
-    env/bin/python -m pytest --quiet -n 2 tests/test_{tutorial,formats,model,search,stock_commands,optimizer,gpu}.py
+    env/bin/python -m pytest --quiet -n 2 tests/test_{tutorial,formats,model,kernels,search,stock_commands,optimizer,gpu}.py
     rm -rf env
 done

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import paper_equations
 import pytest
 import torch
-from corpora import random_amr
+from commands import attempt
+from corpora import SMALL_MODEL, TRAIN, random_amr
 from toy_models import TASK, TRANSFORMER, VARIANTS, batch, build, examples, logits
 
 from fairseq_amr.criterions.label_smoothed import AmrCriterion, AmrCriterionConfig
@@ -17,6 +18,8 @@ from fairseq_amr.speed import loss as loss_module
 from fairseq_amr.speed.accelerate import accelerate
 from fairseq_amr.speed.cpu import attention as cpu_attention
 from fairseq_amr.speed.dropout import FastDropout
+
+from fairseq.utils import apply_to_sample  # isort: skip
 
 both_ways = pytest.mark.parametrize("accelerated", [True, False], ids=["accelerated", "plain"])
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -105,6 +108,39 @@ def test_missing_and_single_node_graphs_train_in_every_precision(variant, dtype,
     loss.backward()
     close(loss.cpu(), expected, 0.03)
     assert all(weight.grad.isfinite().all() for weight in trained_weights(model))
+
+
+@pytest.mark.parametrize("variant", ["mha-both", "anchored-text"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_autocast_keeps_layers_in_half_precision(variant, device):
+    model, sample, seen = build(variant), batch(examples(3)), []
+    criterion = AmrCriterion(AmrCriterionConfig(sentence_avg=False), TASK)
+    expected = criterion(model, sample)[0]
+    model.encoder.text.layers[0].feed_forward.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    with torch.autocast(device, torch.bfloat16):
+        loss = criterion(model.to(device), apply_to_sample(lambda tensor: tensor.to(device), sample))[0]
+    loss.backward()
+    assert seen == [torch.bfloat16]
+    close(loss.cpu(), expected, 0.03)
+    assert all(weight.grad.isfinite().all() for weight in trained_weights(model))
+
+
+def test_batched_gradients_take_fairseqs_steps(binarized, tmp_path):
+    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} --max-update 4 --update-freq 2 --clip-norm 0.1 --cpu"
+    for number, flags in enumerate(["--optimizer sgd --lr 1", "--optimizer sgd --lr 1 --fp16 --fp16-init-scale 2"]):
+        weights = []
+        for setup in (None, without_batched_gradients):
+            folder = tmp_path / f"{number}{bool(setup)}"
+            result = attempt(f"{train} {flags} --disable-validation --save-dir {folder}", binarized, setup=setup)
+            assert result.code == 0, result.err[-2000:]
+            weights.append(torch.load(folder / "checkpoint_last.pt", weights_only=False)["model"])
+        close(*weights, 1e-3 if number else 1e-5)
+
+
+def without_batched_gradients():
+    from fairseq_amr.tasks import amr_translation
+
+    amr_translation.batch_gradients = id
 
 
 def test_one_huge_graph_does_not_pad_the_batch():

@@ -51,6 +51,8 @@ class RectifyingLinear(nn.Module):
 
 class FastLinear(nn.Linear, RectifyingLinear):
     def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+        if torch.is_autocast_enabled(x.device.type):  # which then chooses the output's precision
+            return super().forward(x).relu_() if relu else super().forward(x)
         if x.ndim != 2:
             return self.forward(x.reshape(-1, x.size(-1)), relu).view(*x.shape[:-1], self.out_features)
         factor, weight, bias = widened(x), widened(self.weight), None if self.bias is None else widened(self.bias)

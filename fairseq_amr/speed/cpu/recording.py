@@ -78,6 +78,8 @@ class RecordedStack(DecoderStack):
     def step(self, embedded: Tensor, history: Keys, memory: Keys) -> Tensor:
         if any(self._hook_tables):  # --print-alignment adds one for a while
             return super().step(embedded, history, memory)
+        if embedded.shape != (history.view.index.size(0), self.shape.width) or embedded.dtype != torch.float32:
+            raise RuntimeError(f"A step needs a float32 row for each hypothesis, not {tuple(embedded.shape)}.")
         x = embedded.contiguous().numpy()
         y, described = np.empty_like(x), []
         for keys in (history, memory):
