@@ -168,7 +168,7 @@ def test_criterion_equals_fairseqs(smoothing):
 
 
 @both_ways
-@pytest.mark.parametrize("variant", ["anchored-text", "cgru"])
+@pytest.mark.parametrize("variant", ["anchored-text", "dual2seq"])
 def test_consistency_adds_the_divergence_between_two_passes(variant, accelerated, monkeypatch):
     from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
