@@ -12,8 +12,8 @@ from fairseq.file_io import PathManager
 from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
 
-from fairseq_amr.compat.hook import replaced
 from fairseq_amr.errors import UserError
+from fairseq_amr.patching import replaced
 
 RUN_KEY = "fairseq_amr_run"
 

@@ -19,18 +19,9 @@ from types import ModuleType
 from typing import Any
 
 from fairseq_amr.compat.literals import evaluate_literal
+from fairseq_amr.patching import replaced
 
 _PACKAGE = "fairseq_amr"
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 def _hashable_dataclasses(module: ModuleType) -> AbstractContextManager[None]:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from sacrebleu.metrics import BLEU, CHRF, TER, lib_ter
 
-from fairseq_amr.compat.hook import replaced
 from fairseq_amr.errors import UserError
+from fairseq_amr.patching import replaced
 from fairseq_amr.text.languages import STEMMERS, short_code, tokenizer_for
 from fairseq_amr.text.lines import is_blank
 

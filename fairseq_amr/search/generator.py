@@ -10,10 +10,10 @@ from fairseq import search
 from fairseq.sequence_generator import EnsembleModel, SequenceGenerator, SequenceGeneratorWithAlignment
 from torch import Tensor
 
-from fairseq_amr.compat.hook import replaced
 from fairseq_amr.errors import UserError
 from fairseq_amr.models.base import PackedModel
 from fairseq_amr.modules.planning import group_by_size
+from fairseq_amr.patching import replaced
 from fairseq_amr.search.beam import BeamSearch, Hypothesis
 from fairseq_amr.search.patient import PatientSearch
 from fairseq_amr.search.rules import LengthLimit, Rule
