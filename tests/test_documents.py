@@ -11,7 +11,7 @@ from corpora import SMALL_MODEL, blocks_of, lines_of, write_blocks, write_corpus
 
 import fairseq_amr
 from fairseq_amr.graphs.amr import parse_penman
-from fairseq_amr.parsers import load_recorded_parser
+from fairseq_amr.parsers import ParserOptions, load_recorded_parser
 from fairseq_amr.serving.node_attention import node_attention
 from fairseq_amr.text.sentences import join_sentences, split_sentences
 
@@ -75,7 +75,7 @@ def test_a_model_cannot_bring_its_own_parser(project, tmp_path):
     shutil.copytree(project / "parser", tmp_path / "model/parser")
     for name in (str(tmp_path / "model/parser"), "model/parser", "os"):
         with pytest.raises(fairseq_amr.UserError, match="which is not here"):
-            load_recorded_parser(name, tmp_path / "model")
+            load_recorded_parser(name, tmp_path / "model", ParserOptions())
 
 
 @pytest.mark.parametrize(

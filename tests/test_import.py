@@ -185,5 +185,6 @@ def test_an_experiment_continues_a_model_that_reads_graphs(tmp_path):
     write_corpus(tmp_path)
     run(f"fairseq-amr prepare {PREFIXES} --model base", tmp_path)
     quick = "--lr 0.01 --max-epoch 30 --max-tokens 600 --warmup-updates 2 --save-interval 30 --validate-interval 30"
-    result = run(f"fairseq-amr experiment bin --output runs --seeds 1 --num-workers 0 {quick}", tmp_path)
+    quick += " --num-workers 0 --generate-flags='--max-len-b 25 --num-workers 0'"
+    result = run(f"fairseq-amr experiment bin --output runs --seeds 1 {quick}", tmp_path)
     assert "is amr, seed 1. It needs graphs" in result.out
