@@ -11,6 +11,7 @@ from toy_models import DICTIONARY, VARIANTS, batch, build, examples
 
 from fairseq_amr.graphs.amr import parse_penman
 from fairseq_amr.search.generator import Generator
+from fairseq_amr.speed import frozen
 
 from fairseq.sequence_generator import SequenceGenerator  # isort: skip
 from fairseq.sequence_scorer import SequenceScorer  # isort: skip
@@ -122,10 +123,22 @@ def test_a_huge_graph_is_decoded_apart_with_the_same_result():
     assert_same(search(Generator, [model], items), [search(Generator, [model], [item])[0] for item in items])
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_cpu_decodes_a_few_sentences_in_fp32_and_keeps_both_copies(precision):
+    model, few, many = talkative("mha-both"), examples(2), examples(24)
+    exact = search(Generator, [model], few)
+    generator = Generator([model], DICTIONARY, precision=precision, beam_size=3, max_len_b=40)
+    with mock.patch.object(frozen, "freeze", wraps=frozen.freeze) as made:
+        for _ in range(2):
+            generator.generate([model], batch(many))
+            assert_same(generator.generate([model], batch(few)), exact)
+    assert [call.args[1] for call in made.call_args_list] == [precision]
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
 @pytest.mark.parametrize("change", ["training", "load"])
 def test_decoding_follows_changed_weights(precision, change):
-    model, other, items = talkative("mha-both"), talkative("mha-both", seed=1), examples(3)
+    model, other, items = talkative("mha-both"), talkative("mha-both", seed=1), examples(24)
     generator = Generator([model], DICTIONARY, precision=precision, beam_size=3, max_len_b=40)
     generator.generate([model], batch(items))
     if change == "load":

@@ -18,6 +18,7 @@ from fairseq_amr.search.beam import BeamSearch, Hypothesis
 from fairseq_amr.search.patient import PatientSearch
 from fairseq_amr.search.rules import LengthLimit, Rule
 from fairseq_amr.search.tree_constraint import SHORTEST_TREE, TreeConstraint, tree_tables
+from fairseq_amr.speed.frozen import precision_for
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Generator(SequenceGenerator):
             self.max_len_b = max(self.max_len_b, SHORTEST_TREE)
         for model in self._sources:
             if model._is_generation_fast:  # not training, so this is part of loading
-                self._decoding_copy(model)
+                self._decoding_copy(model, self._precision)
 
     def _generate(
         self,
@@ -108,7 +109,8 @@ class Generator(SequenceGenerator):
         return found
 
     def _search(self, sample: dict[str, Any], limits: Tensor, *extras: Any) -> list[list[Hypothesis]]:
-        models = [self._decoding_copy(model) for model in self._sources]
+        precision = precision_for(self._precision, len(limits) * self.beam_size, limits)
+        models = [self._decoding_copy(model, precision) for model in self._sources]
         rules: list[Rule] = [LengthLimit(limits, self.eos)]
         if self._tree_symbols:
             rules.append(TreeConstraint(tree_tables(self._tree_symbols, limits.device), limits))
@@ -142,8 +144,8 @@ class Generator(SequenceGenerator):
             and self.lm_model is None
         )
 
-    def _decoding_copy(self, model: Any) -> Any:
-        return model.decoding_copies.of(model, self._precision) if isinstance(model, PackedModel) else model
+    def _decoding_copy(self, model: Any, precision: str) -> Any:
+        return model.decoding_copies.of(model, precision) if isinstance(model, PackedModel) else model
 
     def _mark_cuts(self, found: list[list[Hypothesis]], limits: list[int], ids: Tensor | None) -> None:
         for hypotheses, limit in zip(found, limits, strict=True):

@@ -18,6 +18,7 @@ from fairseq_amr.speed.linear import FastFeedForward, FastLinear, RectifyingLine
 Model = TypeVar("Model", bound=nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.bfloat16}
+_ROWS_WORTH_HALVING = 50
 
 # A stack that is made of these alone does nothing that its recording would miss.
 _RECORDABLE = {
@@ -33,25 +34,32 @@ def decoding_dtype(precision: str, like: Tensor) -> torch.dtype:
     return widened(like.new_empty(0, dtype=dtype)).dtype if dtype == torch.bfloat16 else dtype
 
 
+def precision_for(precision: str, rows: int, like: Tensor) -> str:
+    """A CPU records no step in half precision, so with few hypotheses fp32 is up to three times as fast."""
+    is_slower = like.is_cpu and rows < _ROWS_WORTH_HALVING and decoding_dtype(precision, like) != torch.float32
+    return "fp32" if is_slower else precision
+
+
 class DecodingCopies:
-    """Keeps a model's frozen copy until the model is loaded, cast, or given a hook or another module."""
+    """Keeps a model's frozen copies until the model is loaded, cast, or given a hook or another module."""
 
     def __init__(self, shared: list[object]) -> None:
         self._shared = shared
-        self._kept: tuple[object, Any] = None, None
+        self._kept: tuple[object, dict[str, Any]] = None, {}
 
     def of(self, model: Model, precision: str) -> Model:
-        key = [precision, *private.state_of(model)]
+        state = private.state_of(model)
         # Two threads may each make a copy, but neither can see half of one.
-        known, frozen = self._kept
-        if known != key:
-            self.clear()
-            frozen = freeze(model, precision, [self, *self._shared])
-            self._kept = key, frozen
-        return frozen
+        known, copies = self._kept
+        if known != state:
+            copies = {}
+            self._kept = state, copies
+        if precision not in copies:
+            copies[precision] = freeze(model, precision, [self, *self._shared])
+        return copies[precision]
 
     def clear(self) -> None:
-        self._kept = None, None
+        self._kept = None, {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DecodingCopies, (self._shared,)
