@@ -118,8 +118,9 @@ def test_lower_precisions_stay_close(project, translator, precision):
 
 
 def test_int8_translates_as_fp32_does_with_every_layer_quantized(project, tmp_path):
-    wide = "--encoder-embed-dim 512 --encoder-ffn-embed-dim 512 --decoder-ffn-embed-dim 512 --graph-ffn-embed-dim 512"
-    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {wide} --lr 0.0005 --max-epoch 8 --save-interval 8"
+    wide = "--encoder-embed-dim 256 --encoder-ffn-embed-dim 256 --decoder-ffn-embed-dim 256 --graph-ffn-embed-dim 256"
+    schedule = "--lr 0.001 --max-epoch 18 --save-interval 18 --validate-interval 18"
+    train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {wide} {schedule}"
     run(f"{train} --no-save-optimizer-state --save-dir {tmp_path}", project)
     run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", project)
     exact, rounded = (fairseq_amr.Translator.load(tmp_path / "model", precision) for precision in ("fp32", "int8"))
@@ -128,9 +129,10 @@ def test_int8_translates_as_fp32_does_with_every_layer_quantized(project, tmp_pa
         found = rounded.search(*inputs)
     assert [call.args[2] for call in laid_out.call_args_list].count(True) >= 25
     wanted = exact.search(*inputs)
+    assert len({result.text for result in wanted}) >= 10  # a model that ignores its source has only ties to break
     scores = ([result.translations[0].score for result in results] for results in (found, wanted))
     assert next(scores) == pytest.approx(next(scores), abs=0.03)
-    assert sum(one.text == other.text for one, other in zip(found, wanted, strict=True)) >= 10
+    assert sum(one.text == other.text for one, other in zip(found, wanted, strict=True)) >= 18
 
 
 def test_the_plain_model_translates_as_the_accelerated_one(project, expected):
