@@ -73,6 +73,8 @@ def _run_fairseq(words: list[str], output: Connection) -> None:
         os.dup2(output.fileno(), stream.fileno())
         stream.reconfigure(line_buffering=True)
     multiprocessing.set_start_method("fork", force=True)
+    # cuDNN's attention compiles for each new shape, which would slow stock fairseq in half precision.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     sys.argv = words
     importlib.import_module(words[0].replace("fairseq-", "fairseq_cli.")).cli_main()
 

@@ -15,7 +15,7 @@ import corpus
 import numpy as np
 import torch
 from arithmetic import Work, peak_multiply_adds
-from harness import Timed, hardware, timed
+from harness import Timed, forked, hardware, timed
 from tabulate import tabulate
 
 import fairseq_amr.register  # noqa: F401
@@ -52,7 +52,7 @@ class Benchmark:
     data: DataFolder
     preset: str
     scratch: Path
-    launch: Callable[..., Timed] = timed
+    launch: Callable[..., Timed] = forked if ON_GPU else timed
     results: list[Result] = field(default_factory=list)
 
     def record(self, *values: object) -> None:

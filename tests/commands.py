@@ -101,6 +101,10 @@ def refused(command, cwd, stdin="", setup=None):
     return result.err
 
 
+def logged(result, key):
+    return [json.loads(record)[key] for record in re.findall(rf'\{{"epoch".*"{key}".*\}}', result.out + result.err)]
+
+
 def full_at(size):
     """A `setup` in which a limit on the size of a file stands in for a full disk."""
     return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))

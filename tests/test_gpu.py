@@ -6,7 +6,7 @@ import warnings
 import pretend_gpu
 import pytest
 import torch
-from commands import attempt, run
+from commands import attempt, logged, run
 from corpora import PLUGIN, PREFIXES, SMALL_MODEL, TRAIN, write_corpus
 
 SETUP = None if torch.cuda.is_available() else pretend_gpu.switch_on
@@ -65,9 +65,7 @@ def test_a_training_step_seldom_waits_for_the_gpu(binarized, flags):
 def test_half_precision_learns_what_a_cpu_learns(binarized, precision, flags):
     train = f"fairseq-train bin {TRAIN} {SMALL_MODEL} {flags} --dropout 0 --graph-dropout 0 --max-update 30 --no-save"
     results = on_gpu(f"{train} {precision} --distributed-world-size 1", binarized), run(f"{train} --cpu", binarized)
-    found, expected = (
-        float(re.findall(r"'valid' subset \| loss ([\d.]+)", each.out + each.err)[-1]) for each in results
-    )
+    found, expected = (float(logged(each, "valid_loss")[-1]) for each in results)
     assert found == pytest.approx(expected, rel=0.05)
 
 

@@ -102,6 +102,8 @@ def test_missing_and_single_node_graphs_train_in_every_precision(variant, dtype,
     criterion = AmrCriterion(AmrCriterionConfig(sentence_avg=False), TASK)
     expected = criterion(build(variant), batch(items))[0]
     model, sample = build(variant).to(device, dtype), batch(items)
+    for module in model.modules():  # cuDNN has no backward pass for a recurrent layer in eval mode
+        module.training = isinstance(module, torch.nn.RNNBase)
     sample["target"] = sample["target"].to(device)
     sample["net_input"].update({k: v.to(device) for k, v in sample["net_input"].items() if k != "graphs"})
     loss = criterion(model, sample)[0]

@@ -1,20 +1,15 @@
 """The plugin through fairseq's own commands."""
 
-import json
 import re
 import shutil
 
 import pytest
 import torch
-from commands import refused, run, run_installed, train_under_hydra
+from commands import logged, refused, run, run_installed, train_under_hydra
 from corpora import OPTIMIZE, PLUGIN, PREFIXES, SMALL_MODEL, STOCK_MODEL, TRAIN, lines_of, write_corpus, write_lines
 
 GENERATE = f"fairseq-generate bin {PLUGIN} --num-workers 0 --path"
 AMR, TEXT = "amr/checkpoint_last.pt", "text/checkpoint_last.pt"
-
-
-def logged(result, key):
-    return [json.loads(record)[key] for record in re.findall(rf'\{{"epoch".*"{key}".*\}}', result.out + result.err)]
 
 
 def weights(path):
