@@ -4,37 +4,33 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from multiprocessing.context import BaseContext
 
 CHUNK_SIZE = 1000
 
 
-def chunked(items: Iterable[Item], size: int = CHUNK_SIZE) -> Iterator[list[Item]]:
+def chunked[Item](items: Iterable[Item], size: int = CHUNK_SIZE) -> Iterator[list[Item]]:
     stream = iter(items)
     while chunk := list(islice(stream, size)):
         yield chunk
 
 
-def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """`map` over processes. Unlike `Executor.map`, it reads only a few items ahead."""
+def worker_context() -> BaseContext:
+    """Forks where Python would use a fork server, whose workers spend seconds importing the libraries again."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return multiprocessing.get_context("fork" if method == "forkserver" else method)
+
+
+def ordered_map[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """`map` over processes, which reads only a few items ahead."""
     if workers <= 1:
         yield from map(work, items)
         return
-    with ProcessPoolExecutor(workers, initializer=_follow_parent) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 3 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    with ProcessPoolExecutor(workers, worker_context(), initializer=_follow_parent) as pool:
+        yield from pool.map(work, items, buffersize=3 * workers)
 
 
 def _follow_parent() -> None:

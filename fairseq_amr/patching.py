@@ -12,3 +12,16 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextmanager
+def added(owner: object, name: str, value: object) -> Iterator[None]:
+    """Supply an attribute that `owner` lacks. One that it has stays as it is."""
+    if hasattr(owner, name):
+        yield
+        return
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name)

@@ -1,4 +1,4 @@
-"""Where the plugin meets fairseq: the import finder that `fairseq_amr.pth` names, and what `--user-dir` loads."""
+"""Where the plugin meets fairseq: the import finder that `fairseq_amr.start` installs, and what `--user-dir` loads."""
 
 import argparse
 import importlib.util
@@ -20,7 +20,7 @@ def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType |
 
 
 def require_fairseq() -> None:
-    """Make `import fairseq` work, also where no .pth file ran, or say how to install it."""
+    """Make `import fairseq` work, also where no .start file ran, or say how to install it."""
     if importlib.util.find_spec("fairseq") is None:
         raise UserError("fairseq is not installed. Install it with: pip install --no-deps fairseq==0.12.2")
     if "fairseq" not in sys.modules:

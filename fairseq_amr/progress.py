@@ -2,11 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
 
 from tqdm import tqdm
-
-Chunk = TypeVar("Chunk", bound=Sized)
 
 
 def progress_bar(description: str, unit: str, total: int | None = None) -> tqdm:
@@ -15,7 +12,9 @@ def progress_bar(description: str, unit: str, total: int | None = None) -> tqdm:
     return tqdm(desc=description, unit=f" {unit}", total=total, mininterval=interval, maxinterval=interval, delay=1)
 
 
-def counted(chunks: Iterable[Chunk], description: str, unit: str, total: int | None = None) -> Iterator[Chunk]:
+def counted[Chunk: Sized](
+    chunks: Iterable[Chunk], description: str, unit: str, total: int | None = None
+) -> Iterator[Chunk]:
     with progress_bar(description, unit, total) as bar:
         for chunk in chunks:
             yield chunk

@@ -1,18 +1,15 @@
 """Parts that a flag chooses by name, and that an extension can add to."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from fairseq_amr.errors import UserError
-
-Entry = TypeVar("Entry")
 
 
 class UnknownName(UserError):
     """An extension that is not loaded may define it."""
 
 
-class Registry(dict[str, Entry]):
+class Registry[Entry](dict[str, Entry]):
     def __init__(self, kind: str, entries: dict[str, Entry]) -> None:
         super().__init__(entries)
         self.kind = kind

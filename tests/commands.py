@@ -54,7 +54,6 @@ def _child(words, cwd, streams, setup):
     for descriptor, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR), descriptor)
     sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
-    multiprocessing.set_start_method("fork", force=True)
     sys.argv = words
     module, function = ENTRY_POINTS[words[0]].split(":")
     try:

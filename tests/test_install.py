@@ -37,7 +37,7 @@ def test_the_wheel_carries_the_hook_and_works_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation"], cwd=source, check=True, capture_output=True)
     site = tmp_path / "site"
     zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(site)
-    # -S skips the editable install's own .pth files; the libraries come in as plain folders.
+    # -S skips the editable install's own start-up files; the libraries come in as plain folders.
     libraries = [path for path in sys.path if path.endswith("site-packages")]
     code = (
         f"import site, sys; site.sethelper(); site.addsitedir({str(site)!r}); sys.path += {libraries!r}\n"

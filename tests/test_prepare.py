@@ -63,7 +63,8 @@ def test_no_character_is_lost_or_changed(tmp_path, flags, seen_in_training):
     if flags == "--moses":
         assert ["".join(line.split()) for line in found] == ["".join(line.split()) for line in lines]
         assert "&apos;s" in found[2]
-        assert f"Moses cannot restore {sum(map(str.__ne__, found, lines))} targets" in summary.partition("test:")[2]
+        changed = sum(map(str.__ne__, found, lines, strict=True))
+        assert f"Moses cannot restore {changed} targets" in summary.partition("test:")[2]
     else:
         assert found == lines and "Moses" not in summary
     assert (tmp_path / "bin/test.en-de.raw.de").read_bytes() == (tmp_path / "test.de").read_bytes()

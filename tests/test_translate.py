@@ -125,7 +125,7 @@ def test_int8_translates_as_fp32_does_with_every_layer_quantized(project, tmp_pa
     run(f"fairseq-amr export {tmp_path}/checkpoint_last.pt --data bin --output {tmp_path}/model", project)
     exact, rounded = (fairseq_amr.Translator.load(tmp_path / "model", precision) for precision in ("fp32", "int8"))
     inputs = lines_of(project / "test.en"), blocks_of(project / "test.amr")
-    with mock.patch.object(products, "Panels", wraps=products.Panels) as laid_out:
+    with mock.patch("fairseq_amr.speed.frozen.Panels", wraps=products.Panels) as laid_out:
         found = rounded.search(*inputs)
     assert [call.args[2] for call in laid_out.call_args_list].count(True) >= 25
     wanted = exact.search(*inputs)

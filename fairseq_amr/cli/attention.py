@@ -6,6 +6,11 @@ from pathlib import Path
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
+lazy from fairseq_amr.data.staging import write_whole
+lazy from fairseq_amr.graphs.drawing import draw_attention, page_of
+lazy from fairseq_amr.graphs.pairing import parse_in_step
+lazy from fairseq_amr.serving.node_attention import node_attention
+lazy from fairseq_amr.serving.translator import Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     plugin.load_extension(args.user_dir)
-    from fairseq_amr.data.staging import write_whole
-    from fairseq_amr.graphs.drawing import draw_attention, page_of
-    from fairseq_amr.graphs.pairing import parse_in_step
-    from fairseq_amr.serving.node_attention import node_attention
-    from fairseq_amr.serving.translator import Translator
-
     translator = Translator.load(args.model, parser=args.parser)
     output = flags.new_file(args.output, args.overwrite, args.model.iterdir())
     if translator.graph_format == "none" or not (args.graph or translator.parser):

@@ -4,6 +4,10 @@ import argparse
 from pathlib import Path
 
 from fairseq_amr.cli import flags
+from fairseq_amr.errors import UserError
+lazy from fairseq_amr.corpus.binarize import Binarization
+lazy from fairseq_amr.corpus.prefixes import named_splits
+lazy from fairseq_amr.data.folder import DataFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.corpus.binarize import Binarization
-    from fairseq_amr.corpus.prefixes import named_splits
-    from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.errors import UserError
-
     splits = named_splits(args.trainpref, args.validpref, args.testpref)
     if not args.destdir.is_dir():
         raise UserError(f"{args.destdir} does not exist. Run fairseq-preprocess first, with the same --destdir.")

@@ -6,10 +6,17 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+lazy from filelock import FileLock
+
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
 from fairseq_amr.experiment.systems import DEFAULT_SYSTEMS, FINETUNE, RECIPES, SYSTEMS, UNANCHORED_SYSTEMS, UNTOUCHED
+lazy from fairseq_amr.data.folder import DataFolder
+lazy from fairseq_amr.experiment.outputs import check_outputs, write_outputs
+lazy from fairseq_amr.experiment.plan import Plan
+lazy from fairseq_amr.experiment.results import Results
+lazy from fairseq_amr.models.model_folder import description_of
 
 _OUR_OWN_FLAGS = {"--seed": "--seeds", "--arch": "--preset", "-a": "--preset", "--save-dir": "--output"}
 
@@ -55,8 +62,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     plugin.load_extension(args.user_dir)
-    from fairseq_amr.experiment.outputs import check_outputs
-
     jobs = _plan(args).jobs()
     # A mistake in these would otherwise show only after the training.
     settings = jobs[0].data.metric_settings(args.tokenize)
@@ -84,9 +89,6 @@ def _show(line: str) -> None:
 
 
 def _plan(args: argparse.Namespace) -> Any:
-    from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.experiment.plan import Plan
-
     data = DataFolder.open(args.folder, args.source_lang, args.target_lang)
     base = args.model or (data.manifest.base_model and Path(data.manifest.base_model)) or None
     name = args.recipe or (FINETUNE if base else "small")
@@ -110,8 +112,6 @@ def _plan(args: argparse.Namespace) -> Any:
 
 
 def _default_systems(data: Any, base: Path | None) -> list[str]:
-    from fairseq_amr.models.model_folder import description_of
-
     if base and (description_of(base) or {}).get("graph_format") != "none":
         return ["amr"]  # it has no flags of its own, so the model goes on as it is
     if data.manifest.graph_format == "none":
@@ -123,12 +123,6 @@ def _default_systems(data: Any, base: Path | None) -> list[str]:
 
 
 def _conclude(jobs: list[Any], settings: Any, args: argparse.Namespace) -> None:
-    from filelock import FileLock
-
-    from fairseq_amr.experiment.outputs import write_outputs
-    from fairseq_amr.experiment.results import Results
-    from fairseq_amr.models.model_folder import description_of
-
     with FileLock(args.output / "lock"):
         results = Results(jobs, settings, args.workers)
         best = results.best_job()

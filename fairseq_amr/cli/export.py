@@ -5,6 +5,12 @@ from pathlib import Path
 
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
+lazy from fairseq_amr.data.folder import DataFolder
+lazy from fairseq_amr.models.model_folder import description_of
+lazy from fairseq_amr.serving.averaging import CHECKPOINT_NAMES, choose_checkpoints, write_average
+lazy from fairseq_amr.serving.export import export_model
+lazy from fairseq_amr.serving.tokenization import subwords_of, text_settings_of
+lazy from fairseq_amr.tasks.starting_model import read_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     plugin.load_extension(args.user_dir)
-    from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.models.model_folder import description_of
-    from fairseq_amr.serving.averaging import CHECKPOINT_NAMES, choose_checkpoints, write_average
-    from fairseq_amr.serving.export import export_model
-    from fairseq_amr.serving.tokenization import subwords_of, text_settings_of
-    from fairseq_amr.tasks.starting_model import read_model
-
     data = DataFolder.open(args.data, args.source_lang, args.target_lang)
     if len(args.checkpoints) == 1 and description_of(args.checkpoints[0]):
         checkpoints = [read_model(args.checkpoints[0], data)]

@@ -6,13 +6,11 @@ import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairseq_amr.errors import UserError
-
-if TYPE_CHECKING:
-    from fairseq_amr.corpus.graph_alignment import AlignOptions
-    from fairseq_amr.text.subwords import Subwords
+lazy from fairseq_amr.corpus.graph_alignment import AlignOptions
+lazy from fairseq_amr.data.staging import refuse_inputs
+lazy from fairseq_amr.text.subwords import Subwords
 
 
 def positive(text: str) -> int:
@@ -37,8 +35,6 @@ def note(message: str) -> None:
 
 
 def new_file(path: Path, overwrite: bool, inputs: Iterable[Path | int | None]) -> Path:
-    from fairseq_amr.data.staging import refuse_inputs
-
     refuse_inputs([path], inputs)
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Pass --overwrite to replace it.")
@@ -72,7 +68,7 @@ def add_user_dir(parser: argparse.ArgumentParser) -> None:
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     parser.add_argument(
         "--workers", type=positive, default=min(cores, 8), metavar="N", help="processes (default: %(default)s)"
     )
@@ -108,9 +104,7 @@ def add_alignment(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def alignment_from(args: argparse.Namespace) -> "AlignOptions":
-    from fairseq_amr.corpus.graph_alignment import AlignOptions
-
+def alignment_from(args: argparse.Namespace) -> AlignOptions:
     return AlignOptions(args.match_by_sentence, args.max_failed, vars(args).get("workers", 1))
 
 
@@ -121,9 +115,7 @@ def add_subwords(parser: argparse.ArgumentParser, purpose: str = "how the text w
     parser.add_argument("--bpe-separator", default="@@", metavar="MARK")
 
 
-def subwords_from(args: argparse.Namespace) -> "Subwords | None":
-    from fairseq_amr.text.subwords import Subwords
-
+def subwords_from(args: argparse.Namespace) -> Subwords | None:
     models = {"sentencepiece": args.sentencepiece_model, "subword_nmt": args.bpe_codes}
     kind = args.bpe or next((kind for kind, path in models.items() if path), None)
     if kind is None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
+lazy from fairseq_amr.serving.importing.importer import import_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,5 @@ def run(args: argparse.Namespace) -> None:
     if len({args.source_lang, args.target_lang} - {None}) < 2:
         raise UserError("Give two different language codes with -s and -t.")
     plugin.load_extension(None)
-    from fairseq_amr.serving.importing.importer import import_model
-
     origin = import_model(args.name, args.source_lang, args.target_lang, args.prefix, args.output, args.overwrite)
     flags.note(f"Wrote {args.output} from {origin.imported_from}. Its licence is {origin.licence or 'not stated'}.")

@@ -6,6 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_amr.cli import flags
+lazy from fairseq_amr.corpus import statistics
+lazy from fairseq_amr.data.folder import DataFolder
+lazy from fairseq_amr.data.staging import write_whole
+lazy from fairseq_amr.graphs.drawing import draw_graph, page_of
+lazy from fairseq_amr.graphs.records import GraphFile
+lazy from fairseq_amr.text.lines import rereadable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.corpus import statistics
-    from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.graphs.records import GraphFile
-    from fairseq_amr.text.lines import rereadable
-
     if args.path.is_dir():
         folder = DataFolder.open(args.path, args.source_lang, args.target_lang)
         if args.draw:
@@ -74,9 +75,6 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
 
 
 def _draw(sentence: str, graph: Any, words: dict[int, str], args: argparse.Namespace) -> None:
-    from fairseq_amr.data.staging import write_whole
-    from fairseq_amr.graphs.drawing import draw_graph, page_of
-
     output = flags.new_file(args.output or Path(f"graph-{args.draw}.html"), args.overwrite, _inputs(args))
     picture = draw_graph(graph, with_subgraphs=True, words=words)
     write_whole(output, picture if output.suffix == ".svg" else page_of(sentence or f"Graph {args.draw}", picture))

@@ -8,6 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from fairseq_amr.cli import flags
+from fairseq_amr.errors import UserError
+lazy from fairseq_amr.corpus.parsing import Shard, Tally, parse_file, parse_stream, survey
+lazy from fairseq_amr.corpus.prefixes import write_columns
+lazy from fairseq_amr.corpus.tables import ENDINGS, Table, ending_of
+lazy from fairseq_amr.data.staging import refuse_inputs
+lazy from fairseq_amr.parsers import ParserOptions, load_parser
+lazy from fairseq_amr.text.lines import read_lines, require_file, rereadable
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -42,14 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.corpus.parsing import Shard, Tally, parse_file, parse_stream, survey
-    from fairseq_amr.corpus.prefixes import write_columns
-    from fairseq_amr.corpus.tables import ENDINGS, Table, ending_of
-    from fairseq_amr.data.staging import refuse_inputs
-    from fairseq_amr.errors import UserError
-    from fairseq_amr.parsers import ParserOptions, load_parser
-    from fairseq_amr.text.lines import read_lines, require_file, rereadable
-
     part = Shard(*args.shard)
     refuse_inputs([1], [args.input or 0])
     if args.output and flags.new_file(args.output, args.overwrite, [args.input or 0]).suffix == ".gz":

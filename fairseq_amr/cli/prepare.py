@@ -6,6 +6,14 @@ from typing import Any
 
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
+from fairseq_amr.errors import UserError
+lazy from fairseq_amr.corpus.cleaning import Cleaning
+lazy from fairseq_amr.corpus.prefixes import named_splits
+lazy from fairseq_amr.corpus.prepare import Preparation
+lazy from fairseq_amr.corpus.reading import Reading
+lazy from fairseq_amr.data.folder import DataFolder
+lazy from fairseq_amr.models.model_folder import ModelFolder
+lazy from fairseq_amr.text.languages import short_code
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.corpus.cleaning import Cleaning
-    from fairseq_amr.corpus.prefixes import named_splits
-    from fairseq_amr.corpus.prepare import Preparation
-    from fairseq_amr.corpus.reading import Reading
-    from fairseq_amr.data.folder import DataFolder
-    from fairseq_amr.errors import UserError
-
     splits = named_splits(args.trainpref, args.validpref, args.testpref)
     model = _model_for(args) if args.model else None
     if args.trainpref and len({args.source_lang, args.target_lang} - {None}) < 2:
@@ -69,10 +70,6 @@ def run(args: argparse.Namespace) -> None:
 def _model_for(args: argparse.Namespace) -> Any:
     """Its languages are the default. Others are allowed, unless the model is told its languages with every source."""
     plugin.load_extension(None)
-    from fairseq_amr.errors import UserError
-    from fairseq_amr.models.model_folder import ModelFolder
-    from fairseq_amr.text.languages import short_code
-
     model = ModelFolder.open(args.model)
     own = model.data.source, model.data.target
     asked = args.source_lang, args.target_lang = args.source_lang or own[0], args.target_lang or own[1]

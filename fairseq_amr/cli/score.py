@@ -9,6 +9,19 @@ from typing import Any
 
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
+lazy from fairseq_amr.corpus.graph_alignment import align_graphs
+lazy from fairseq_amr.data.staging import refuse_inputs, write_whole
+lazy from fairseq_amr.graphs.features import graph_groups
+lazy from fairseq_amr.graphs.records import GraphFile
+lazy from fairseq_amr.scoring import files, tables
+lazy from fairseq_amr.scoring.breakdown import Breakdown
+lazy from fairseq_amr.scoring.comparison import compare
+lazy from fairseq_amr.scoring.leftovers import refuse_markup, remove_leftovers
+lazy from fairseq_amr.scoring.meteor_jar import meteor_flags, meteor_from_jar
+lazy from fairseq_amr.scoring.metrics import MetricSettings
+lazy from fairseq_amr.scoring.report import build_report, is_report
+lazy from fairseq_amr.text.languages import code_in_name
+lazy from fairseq_amr.text.lines import rereadable
 
 _METRICS = ["bleu", "ter", "chrf", "meteor"]
 
@@ -42,8 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_amr.text.lines import rereadable
-
     if args.resamples < 0:
         raise UserError("--resamples cannot be negative.")
     if args.graphs and not args.source:
@@ -61,22 +72,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_report(args: argparse.Namespace) -> None:
-    from fairseq_amr.data.staging import refuse_inputs
-    from fairseq_amr.scoring.report import is_report
-
     refuse_inputs([args.report], [*args.ref, *args.systems, args.source, args.graphs, args.meteor_jar])
     if args.report.exists() and not (args.report.is_file() and is_report(args.report)):
         raise UserError(f"{args.report} exists, and is not a report. Give --report another name.")
 
 
 def _score(args: argparse.Namespace, graphs: list[Any] | None) -> None:
-    from fairseq_amr.graphs.features import graph_groups
-    from fairseq_amr.scoring import tables
-    from fairseq_amr.scoring.breakdown import Breakdown
-    from fairseq_amr.scoring.comparison import compare
-    from fairseq_amr.scoring.metrics import MetricSettings
-    from fairseq_amr.text.languages import code_in_name
-
     references, outputs, sources = _read(args)
     code = args.language or code_in_name(args.ref[0])
     settings = MetricSettings.suiting(references[0], code, args.tokenize, args.lowercase)
@@ -105,17 +106,11 @@ def _score(args: argparse.Namespace, graphs: list[Any] | None) -> None:
     else:
         print(tables.render(comparison, args.format, by_graph))
     if args.report:
-        from fairseq_amr.data.staging import write_whole
-        from fairseq_amr.scoring.report import build_report
-
         write_whole(args.report, build_report(comparison, graphs.__getitem__ if graphs else None, by_graph=by_graph))
 
 
 def _read(args: argparse.Namespace) -> tuple[list[list[str]], list[list[str]], list[str] | None]:
     """References, outputs and sources."""
-    from fairseq_amr.scoring import files
-    from fairseq_amr.scoring.leftovers import refuse_markup, remove_leftovers
-
     references = [(path, files.read_sentences(path)) for path in args.ref]
     sources = [(path, files.read_sentences(path)) for path in filter(None, [args.source])]
     outputs = [(path, files.read_translations(path)) for path in args.systems]
@@ -139,8 +134,6 @@ def _names(paths: list[Path]) -> list[str]:
 
 
 def _add_meteor_from_jar(comparison: Any, jar: Path, settings: Any) -> None:
-    from fairseq_amr.scoring.meteor_jar import meteor_flags, meteor_from_jar
-
     if settings.language is None:
         raise UserError("--meteor-jar needs --language.")
     for system in comparison.systems:
@@ -151,9 +144,6 @@ def _add_meteor_from_jar(comparison: Any, jar: Path, settings: Any) -> None:
 
 
 def _read_graphs(graphs: Path, args: argparse.Namespace) -> list[Any]:
-    from fairseq_amr.corpus.graph_alignment import align_graphs
-    from fairseq_amr.graphs.records import GraphFile
-
     with tempfile.TemporaryDirectory() as scratch:
         aligned = align_graphs(args.source, GraphFile.open(graphs), Path(scratch, "graphs"), flags.alignment_from(args))
         return [graph for block in aligned.scanned.stored(aligned.graph_of_line) for graph in block]

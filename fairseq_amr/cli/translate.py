@@ -5,15 +5,18 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairseq_amr import plugin
 from fairseq_amr.cli import flags
 from fairseq_amr.errors import UserError
-
-if TYPE_CHECKING:
-    from fairseq_amr.serving.results import Result
-    from fairseq_amr.serving.translator import Translator
+lazy from fairseq_amr.data.staging import refuse_inputs
+lazy from fairseq_amr.progress import progress_bar
+lazy from fairseq_amr.search.generator import length_limit
+lazy from fairseq_amr.serving import input_windows
+lazy from fairseq_amr.serving.results import Result, SearchOptions
+lazy from fairseq_amr.serving.translator import Translator
+lazy from fairseq_amr.speed.allocator import keep_freed_memory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,13 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     plugin.load_extension(args.user_dir)
-    from fairseq_amr.data.staging import refuse_inputs
-    from fairseq_amr.progress import progress_bar
-    from fairseq_amr.search.generator import length_limit
-    from fairseq_amr.serving.results import SearchOptions
-    from fairseq_amr.serving.translator import Translator
-    from fairseq_amr.speed.allocator import keep_freed_memory
-
     refuse_inputs([1], [args.input or 0, args.graphs])
     args.max_len_a, args.max_len_b = length_limit(args.max_len_a, args.max_len_b)
     given = {field.name: vars(args)[field.name] for field in dataclasses.fields(SearchOptions)}
@@ -79,9 +75,7 @@ def run(args: argparse.Namespace) -> None:
     flags.note(f"Translated {number:,} lines.")
 
 
-def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any]:
-    from fairseq_amr.serving import input_windows
-
+def _windows(translator: Translator, args: argparse.Namespace) -> Iterator[Any]:
     size = args.buffer_size or (1 if args.input is None and sys.stdin.isatty() else 5000)
     if translator.graph_format == "none" and (args.graphs or args.parser):
         flags.note("This model reads text alone, so the graphs are not used.")
@@ -96,7 +90,7 @@ def _windows(translator: "Translator", args: argparse.Namespace) -> Iterator[Any
     raise UserError(f"This model reads {translator.graph_format} graphs. Pass --graphs, --parser or --no-graphs.")
 
 
-def _formatted(result: "Result", number: int, args: argparse.Namespace) -> str:
+def _formatted(result: Result, number: int, args: argparse.Namespace) -> str:
     if args.output_format == "conllu":
         trees = [f"# score = {each.score:.4f}\n{each.conllu}" for each in result.translations] or ["# text ="]
         return "".join(

@@ -159,7 +159,7 @@ def _name_failing_checkpoints() -> None:
     def load(path: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             return stock_load(path, *args, **kwargs)
-        except (FileNotFoundError, PermissionError, MemoryError):
+        except FileNotFoundError, PermissionError, MemoryError:
             raise
         except IsADirectoryError as error:
             raise UserError(f"{path} is a folder. Name a .pt file, or use `fairseq-amr translate`.") from error

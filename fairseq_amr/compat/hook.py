@@ -1,6 +1,6 @@
 """An import finder that lets stock fairseq load on today's Python and torch.
 
-fairseq's commands import it before they read --user-dir, so `fairseq_amr.pth` sends imports of
+fairseq's commands import it before they read --user-dir, so `fairseq_amr.start` sends imports of
 `fairseq.*` here. Other processes never load this module.
 """
 
@@ -15,17 +15,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, NoneType, UnionType
 from typing import Any
 
 from fairseq_amr.compat.literals import evaluate_literal
-from fairseq_amr.patching import replaced
+from fairseq_amr.parallel import worker_context
+from fairseq_amr.patching import added, replaced
 
 _PACKAGE = "fairseq_amr"
 
 
 def _hashable_dataclasses(module: ModuleType) -> AbstractContextManager[None]:
-    """Python 3.11 refuses an unhashable default, and fairseq nests its configs as defaults."""
+    """Python refuses an unhashable default, and fairseq nests its configs as defaults."""
     stock: Any = dataclasses.dataclass
 
     def dataclass(cls: Any = None, /, **options: Any) -> Any:
@@ -36,20 +37,34 @@ def _hashable_dataclasses(module: ModuleType) -> AbstractContextManager[None]:
     return replaced(dataclasses, "dataclass", dataclass)
 
 
+def _type_of_missing(module: ModuleType) -> AbstractContextManager[None]:
+    """fairseq imports a private name that `dataclasses` does not have."""
+    return added(dataclasses, "_MISSING_TYPE", type(dataclasses.MISSING))
+
+
 @contextmanager
-def _optional_torchscript(module: ModuleType) -> Iterator[None]:
-    """torch 2.16 has no `torch.jit.script`, and the functions it decorates run as they are."""
-    jit: Any = importlib.import_module("torch.jit")
-    missing = not hasattr(jit, "script")
-    if missing:
-        jit.script = lambda function: function
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
-            yield
-    finally:
-        if missing:
-            del jit.script
+def _loadable_configs(module: ModuleType) -> Iterator[None]:
+    with _type_of_missing(module), _hashable_dataclasses(module):
+        yield
+
+
+@contextmanager
+def _optional_settings(module: Any) -> Iterator[None]:
+    """fairseq knows `Optional[str]` by how it prints, which is `str | None`."""
+    with _type_of_missing(module):
+        yield
+    stock = module.interpret_dc_type
+
+    def interpret_dc_type(annotation: Any) -> Any:
+        choices = annotation.__args__ if isinstance(annotation, UnionType) else ()
+        return next(each for each in choices if each is not NoneType) if NoneType in choices else stock(annotation)
+
+    module.interpret_dc_type = interpret_dc_type
+
+
+def _no_torchscript(module: ModuleType) -> AbstractContextManager[None]:
+    """torch has no `torch.jit.script`, and the functions it decorates run as they are."""
+    return added(importlib.import_module("torch.jit"), "script", lambda function: function)
 
 
 @contextmanager
@@ -95,6 +110,12 @@ def _only_line_feeds_end_lines(module: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _forked_pool(module: Any) -> Iterator[None]:
+    yield
+    module.Pool = lambda processes: worker_context().Pool(processes)
+
+
+@contextmanager
 def _no_encoder_fast_path(module: Any) -> Iterator[None]:
     """In 0.12.2 it crashes on today's torch, whenever a post-norm Transformer decodes."""
     yield
@@ -116,7 +137,7 @@ def _loadable_checkpoints(module: ModuleType) -> Iterator[None]:
 
 @contextmanager
 def _no_syntax_warning(module: ModuleType) -> Iterator[None]:
-    """Python 3.12 warns of an escape in a speech model, wherever the installer did not compile it beforehand."""
+    """Python warns of an escape in a speech model, wherever the installer did not compile it beforehand."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SyntaxWarning)
         yield
@@ -128,11 +149,14 @@ def _no_import_time_log(module: ModuleType) -> AbstractContextManager[None]:
 
 
 _AROUND_IMPORT: dict[str, Callable[[ModuleType], AbstractContextManager[None]]] = {
+    "fairseq.binarizer": _forked_pool,
     "fairseq.checkpoint_utils": _loadable_checkpoints,
-    "fairseq.dataclass.configs": _hashable_dataclasses,
+    "fairseq.data.dictionary": _forked_pool,
+    "fairseq.dataclass.configs": _loadable_configs,
+    "fairseq.dataclass.utils": _optional_settings,
     "fairseq.models.transformer.transformer_config": _hashable_dataclasses,
     "fairseq.file_chunker_utils": _only_line_feeds_end_lines,
-    "fairseq.models.model_utils": _optional_torchscript,
+    "fairseq.models.model_utils": _no_torchscript,
     "fairseq.models.wav2vec.wav2vec2_asr": _no_syntax_warning,
     "fairseq.modules.transformer_layer": _no_encoder_fast_path,
     "fairseq.tasks.text_to_speech": _no_import_time_log,

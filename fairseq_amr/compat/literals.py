@@ -17,7 +17,7 @@ def evaluate_literal(text: str) -> Any:
         raise TypeError(f"{text!r} is not a string")  # as `eval` does; fairseq counts on it
     try:
         tree = ast.parse(text.strip(), mode="eval")
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         tree = None
     if tree is None or not all(isinstance(node, _ALLOWED) for node in ast.walk(tree)):
         raise UserError(f"The setting {text[:80]!r} should hold plain values, such as numbers. It was not run as code.")

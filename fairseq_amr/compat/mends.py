@@ -8,10 +8,14 @@ from typing import Any
 
 import torch
 from fairseq.data import data_utils
+from fairseq.data.iterators import EpochBatchIterator
 from fairseq.models import distributed_fairseq_model
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
+
+from fairseq_amr.parallel import worker_context
+from fairseq_amr.patching import replaced
 
 _DEAD_ENCODER_WEIGHTS = [
     f"{layer}_{kind}" for layer in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias")
@@ -24,6 +28,7 @@ def apply(before_optimizer: Callable[[Any, str], None], generator_for: Callable[
     _choose_generators(generator_for)
     _allow_torchs_ddp_on_cpus()
     _recognize_named_validation_sets()
+    _fork_data_loaders()
     _quieten_libraries()
 
 
@@ -86,6 +91,19 @@ def _recognize_named_validation_sets() -> None:
     """fairseq compares --valid-subset with file names, and so calls `valid1` unused when it is named."""
     stock_find = data_utils._find_extra_valid_paths
     data_utils._find_extra_valid_paths = lambda data: {name.split(".")[0] for name in stock_find(data)}
+
+
+def _fork_data_loaders() -> None:
+    stock = EpochBatchIterator._get_iterator_for_epoch
+
+    @functools.wraps(stock)
+    def iterator_for_epoch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        context = worker_context() if self.num_workers else None
+        loader = functools.partial(torch.utils.data.DataLoader, multiprocessing_context=context)
+        with replaced(torch.utils.data, "DataLoader", loader):
+            return stock(self, *args, **kwargs)
+
+    EpochBatchIterator._get_iterator_for_epoch = iterator_for_epoch
 
 
 def _quieten_libraries() -> None:

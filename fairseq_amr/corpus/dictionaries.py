@@ -28,7 +28,7 @@ class Dictionaries:
     @classmethod
     def learn(
         cls, train: list[Part], corpora: list[Corpus], subwords: Subwords | None, size: int | None
-    ) -> "Dictionaries":
+    ) -> Dictionaries:
         subwords = subwords or learn_subwords([*_sample(train, 0), *_sample(train, 1)], size or DEFAULT_VOCAB_SIZE)
         symbols = subwords.symbols(itertools.chain(_lines(train, 0), _lines(train, 1)))
         if train[0].corpus.trees:
@@ -36,7 +36,7 @@ class Dictionaries:
         return cls(subwords, symbols, symbols)
 
     @classmethod
-    def extend(cls, train: list[Part], model: DataFolder, size: int | None) -> "Dictionaries":
+    def extend(cls, train: list[Part], model: DataFolder, size: int | None) -> Dictionaries:
         """A model's, followed by what it lacks for this text."""
         own = [read_dictionary(model.dictionary(language)) for language in (model.source, model.target)]
         subwords = model.subwords

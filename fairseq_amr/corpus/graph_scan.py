@@ -92,7 +92,7 @@ class ScannedGraphs:
             used[~values[values < 0]] = True
         return (self.labels[label] for label in np.flatnonzero(used))
 
-    def stored(self, graphs: Integers) -> Iterator["StoredGraphs"]:
+    def stored(self, graphs: Integers) -> Iterator[StoredGraphs]:
         for start in range(0, len(graphs), CHUNK_SIZE):
             block = graphs[start : start + CHUNK_SIZE]
             rows, placings = self.store.take(block), self.placings.take(block)

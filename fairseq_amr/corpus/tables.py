@@ -9,6 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+lazy from lxml import etree
+
 from fairseq_amr.errors import UserError
 from fairseq_amr.text.languages import best_match, names_language, short_code
 from fairseq_amr.text.lines import find_file, read_lines
@@ -90,8 +92,6 @@ class Table:
             yield row
 
     def _units(self) -> Iterator[Sequence[str]]:
-        from lxml import etree
-
         wanted = self.columns or self.languages
         met: set[str] = set()
         chosen: dict[tuple[str, ...], list[str | None]] = {}

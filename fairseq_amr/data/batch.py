@@ -21,13 +21,13 @@ class GraphBatch:
     # Each sentence's, as `data/anchors.py` describes them, for a model that reads them. An empty one anchors nothing.
     anchors: list[Integers] = field(default_factory=list)
 
-    def select(self, indices: Sequence[int]) -> "GraphBatch":
+    def select(self, indices: Sequence[int]) -> GraphBatch:
         return GraphBatch(*([own[index] for index in indices] if own else [] for own in (self.rows, self.anchors)))
 
-    def followed_by(self, other: "GraphBatch") -> "GraphBatch":
+    def followed_by(self, other: GraphBatch) -> GraphBatch:
         return GraphBatch(self.rows + other.rows, self.anchors + other.anchors)
 
-    def replace(self, where: Sequence[bool], row: Integers) -> "GraphBatch":
+    def replace(self, where: Sequence[bool], row: Integers) -> GraphBatch:
         """With this unanchored graph in those places."""
         return GraphBatch(
             [row if swap else own for swap, own in zip(where, self.rows, strict=True)],

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairseq_amr.data.anchors import Anchoring
 from fairseq_amr.data.indexed import dataset_files
@@ -19,9 +18,7 @@ from fairseq_amr.text.codec import Codec
 from fairseq_amr.text.lines import read_lines
 from fairseq_amr.text.subwords import Subwords
 from fairseq_amr.trees.notation import TreeCodec
-
-if TYPE_CHECKING:
-    from fairseq_amr.scoring.metrics import MetricSettings
+lazy from fairseq_amr.scoring.metrics import MetricSettings
 
 
 def dataset_fingerprint(prefix: Path) -> str:
@@ -44,7 +41,7 @@ class DataFolder:
     target: str
 
     @classmethod
-    def open(cls, root: Path, source: str | None = None, target: str | None = None) -> "DataFolder":
+    def open(cls, root: Path, source: str | None = None, target: str | None = None) -> DataFolder:
         if not root.is_dir():
             raise UserError(f"{root} is not a data folder. Make one with `fairseq-amr prepare`.")
         finish_commit(root)
@@ -63,7 +60,7 @@ class DataFolder:
             raise UserError(f"{root} holds {found}.")
         return cls(root, *pairs[0])
 
-    def at(self, root: Path) -> "DataFolder":
+    def at(self, root: Path) -> DataFolder:
         return DataFolder(root, self.source, self.target)
 
     def path(self, name: str) -> Path:
@@ -129,10 +126,8 @@ class DataFolder:
             if fingerprint(read_dictionary(path := self.dictionary(language))) != recorded:
                 raise UserError(f"{path} has changed since `prepare` wrote it. Restore it, or prepare the data again.")
 
-    def metric_settings(self, tokenize: str | None = None) -> "MetricSettings":
+    def metric_settings(self, tokenize: str | None = None) -> MetricSettings:
         """For scoring this folder's targets."""
-        from fairseq_amr.scoring.metrics import MetricSettings
-
         kept = [path for split in self.splits() if (path := self.raw(split, self.target)).exists()]
         sample = list(islice(read_lines(kept[0] if kept else self.dictionary(self.target)), 1000))
         return MetricSettings.suiting(sample, self.target, tokenize)
@@ -203,7 +198,7 @@ class DataFolder:
             raise UserError(f"{self.root} has no graph sidecars. {self._advice('train')}")
         try:
             symbols = json.loads(self.symbols_path.read_text(encoding="utf-8-sig"))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             raise UserError(f"{self.symbols_path} is missing or damaged. {self._advice('train')}") from None
         subwords = self.subwords if self.manifest.splits_labels else None
         return GraphVocabulary(self.source_symbols, symbols, self.manifest.graph_format, subwords, self.codec.composes)

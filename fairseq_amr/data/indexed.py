@@ -50,7 +50,7 @@ class Rows:
     sizes: Integers
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> "Rows":
+    def of(cls, rows: Sequence[Sequence[int]]) -> Rows:
         sizes = np.fromiter(map(len, rows), np.int32, len(rows))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, int(sizes.sum())), sizes)
 
@@ -69,7 +69,7 @@ class RowWriter:
         self._data.write(rows.values.astype(self._dtype, copy=False).tobytes())
         self._sizes.append(rows.sizes)
 
-    def __enter__(self) -> "RowWriter":
+    def __enter__(self) -> RowWriter:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

@@ -61,7 +61,7 @@ class Manifest:
     long_source: int | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
+    def read(cls, path: Path) -> Manifest:
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             check_version(stored["format_version"], path)
@@ -75,7 +75,7 @@ class Manifest:
                 stored.get("dictionaries", {}),
                 *map(stored.get, ("base_model", "parser", "long_source")),
             )
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             raise UserError(f"{path} is damaged. Restore it, or build the data again in a new folder.") from None
 
     def write(self, path: Path) -> None:

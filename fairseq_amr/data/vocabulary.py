@@ -95,7 +95,7 @@ class GraphVocabulary:
         graph_format: str,
         subwords: Subwords | None,
         composes: bool = False,
-    ) -> "GraphVocabulary":
+    ) -> GraphVocabulary:
         labels = map(composed, labels) if composes else labels
         pieces = {piece for label in labels for piece in split_label(label, subwords)}
         missing = pieces - {PLACEHOLDER, *source_symbols[len(SPECIAL_SYMBOLS) :]}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.stats import ttest_ind_from_stats
 
 from fairseq_amr.scoring.tables import format_p
 
@@ -26,8 +27,6 @@ class Contest:
     @property
     def seed_p(self) -> float | None:
         """Welch's two-sided t-test."""
-        from scipy.stats import ttest_ind_from_stats
-
         sides = self.own_bleu, self.rival_bleu
         if min(map(len, sides)) < MIN_SEEDS:
             return None

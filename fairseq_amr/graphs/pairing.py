@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from fairseq_amr.graphs.overlap import first_shift
 from fairseq_amr.graphs.records import Record, is_linearized, record_from_text
 from fairseq_amr.text.lines import carriage_return_hint, is_blank
 
-Item = TypeVar("Item")
 Indices = NDArray[np.int64]
 
 NO_GRAPH = -1
@@ -32,7 +31,7 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class Listing(Generic[Item]):
+class Listing[Item]:
     """Lines or records: their clues, and a way to read the few that need a closer look."""
 
     name: Path | str
@@ -156,7 +155,7 @@ def parse_in_step(
                 record.refuse_other_kind(notation, "the input")
                 failures[index] = str(error)
     line_clues = np.array([sentence_clue(line, with_stems=True) for line in lines], CLUE)
-    graph_clues = np.array(list(map(graph_clue, records, graphs)), CLUE)
+    graph_clues = np.array(list(map(graph_clue, records, graphs, strict=True)), CLUE)
     text, listed = (
         Listing("the sentences", lines.copy, line_clues),
         Listing("The list of graphs", records.copy, graph_clues),
@@ -165,7 +164,7 @@ def parse_in_step(
     return graphs, failures
 
 
-def pick(items: Iterable[Item], positions: Iterable[int]) -> Iterator[Item]:
+def pick[Item](items: Iterable[Item], positions: Iterable[int]) -> Iterator[Item]:
     """The items at rising positions."""
     numbered = enumerate(items)
     for wanted in positions:

@@ -89,7 +89,7 @@ class GraphFile:
     blank_separated: bool
 
     @classmethod
-    def open(cls, path: Path, graph_format: str | None = None) -> "GraphFile":
+    def open(cls, path: Path, graph_format: str | None = None) -> GraphFile:
         """`graph_format` is `amr` or `conllu`. Its first lines show that too, and how an AMR file is laid out."""
         lines = list(islice(read_undecoded(path), _SAMPLED_LINES))
         if _JSON.match(next((line for line in lines if line.strip()), "")):

@@ -111,7 +111,7 @@ class AmrDecoder(PackedDecoder):
         )
         return target.with_values(_summed(outputs)).without_first(len(self.prefix[1:])).values
 
-    def start(self, encoded: Encoded, beams: int) -> "AmrStepper":
+    def start(self, encoded: Encoded, beams: int) -> AmrStepper:
         return AmrStepper(self, encoded, beams)
 
     def alignment(self, run: Callable[[], Tensor], encoded: Encoded, real_target: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,7 +161,7 @@ class AmrTransformer(PackedModel):
         explain_other_flags(parser)
 
     @classmethod
-    def from_config(cls, config: AmrTransformerConfig, task: Any) -> "AmrTransformer":
+    def from_config(cls, config: AmrTransformerConfig, task: Any) -> AmrTransformer:
         source, target = embedding_tables(task, config.encoder_embed_dim, config.untie_embeddings)
         if config.share_all_embeddings and source is not target:
             raise UserError("--share-all-embeddings needs a folder made with --joined-dictionary.")

@@ -28,15 +28,15 @@ class Encoded:
     real_source: Tensor
     rows: Tensor | None = None
 
-    def select(self, sentences: Tensor) -> "Encoded":
+    def select(self, sentences: Tensor) -> Encoded:
         chosen = sentences.cpu().numpy()
         memories = {name: memory.select(chosen) for name, memory in self.memories.items()}
         return Encoded(memories, self.real_source[sentences])
 
-    def for_each_row(self) -> "Encoded":
+    def for_each_row(self) -> Encoded:
         return self if self.rows is None else self.select(self.rows)
 
-    def shared_by_beams(self) -> tuple["Encoded", int]:
+    def shared_by_beams(self) -> tuple[Encoded, int]:
         """Each sentence once, and how many rows in a row read it."""
         if self.rows is None:
             return self, 1
@@ -168,16 +168,16 @@ class PackedModel(FairseqEncoderDecoderModel):
         gen_parser_from_dataclass(parser, cls.flags(), delete_default=True)
 
     @classmethod
-    def from_config(cls, config: Any, task: Any) -> "PackedModel":
+    def from_config(cls, config: Any, task: Any) -> PackedModel:
         """In plain torch."""
         raise NotImplementedError
 
     @classmethod
-    def build_model(cls, config: Any, task: Any) -> "PackedModel":
+    def build_model(cls, config: Any, task: Any) -> PackedModel:
         model = cls.from_config(config, task)
         return accelerate(model) if getattr(task, "accelerates", True) else model
 
-    def train(self, mode: bool = True) -> "PackedModel":
+    def train(self, mode: bool = True) -> PackedModel:
         # fairseq's optimizers write through `.data`, which a weight's version does not show.
         if mode or self.training:
             self.decoding_copies.clear()

@@ -20,12 +20,12 @@ class Checkpoint:
     state: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         if not path.is_file():
             raise UserError(f"{path} does not exist.")
         try:
             state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, ValueError):
+        except RuntimeError, pickle.UnpicklingError, EOFError, OSError, ValueError:
             state = None
         if not isinstance(state, dict) or not (state.get("cfg") or state.get("args")) or "model" not in state:
             raise UserError(f"{path} is damaged, or is not a fairseq checkpoint.")

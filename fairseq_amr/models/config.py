@@ -1,7 +1,7 @@
 """The Transformer's flags and presets."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.dataclass import ChoiceEnum
 from omegaconf import II
@@ -61,9 +61,7 @@ class AmrTransformerConfig(TransformerHabits):
     source_suffix: str = flag("", "the same, after its end")
     target_prefix: str = flag("", "the same, for what the decoder reads before a translation (default: </s>)")
 
-    init_text_from: Optional[str] = flag(
-        None, "start from this text-only checkpoint or model folder, and take its sizes"
-    )
+    init_text_from: str | None = flag(None, "start from this text-only checkpoint or model folder, and take its sizes")
 
     max_source_positions: int = II("task.max_source_positions")
     max_target_positions: int = II("task.max_target_positions")
@@ -121,7 +119,7 @@ class Shapes:
     graph_decoder: StackShape
 
     @classmethod
-    def of(cls, config: AmrTransformerConfig) -> "Shapes":
+    def of(cls, config: AmrTransformerConfig) -> Shapes:
         width, heads = config.encoder_embed_dim, config.encoder_attention_heads
         if (
             width < 4

@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import dataclass, field
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models.transformer import TransformerModel
@@ -18,8 +18,8 @@ def flag(default: Any, description: str, **metadata: str) -> Any:
 class TransformerHabits(FairseqDataclass):
     """They state what the model is anyway, and never change it."""
 
-    decoder_embed_dim: Optional[int] = flag(None, "must equal --encoder-embed-dim")
-    decoder_attention_heads: Optional[int] = flag(None, "must equal --encoder-attention-heads")
+    decoder_embed_dim: int | None = flag(None, "must equal --encoder-embed-dim")
+    decoder_attention_heads: int | None = flag(None, "must equal --encoder-attention-heads")
     encoder_normalize_before: bool = flag(False, "the default here; --post-norm gives the other order")
     decoder_normalize_before: bool = flag(False, "the default here; --post-norm gives the other order")
     share_decoder_input_output_embed: bool = flag(False, "the default here; --untie-output parts them")

@@ -45,7 +45,7 @@ def description_of(root: Path) -> dict[str, Any] | None:
     """None unless the folder holds one of our models."""
     try:
         stored = json.loads(latest(root, DESCRIPTION).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return stored if isinstance(stored, dict) and {"format_version", "arch", "files"} <= stored.keys() else None
 
@@ -62,7 +62,7 @@ class ModelFolder:
     accelerates: bool = True
 
     @classmethod
-    def open(cls, root: Path, accelerates: bool = True) -> "ModelFolder":
+    def open(cls, root: Path, accelerates: bool = True) -> ModelFolder:
         if not root.is_dir():
             raise UserError(f"{root} is not a model folder. Make one from checkpoints with `fairseq-amr export`.")
         try:
@@ -75,7 +75,7 @@ class ModelFolder:
             return cls(data, stored["arch"], dict(stored["config"]), stored["graph_control"], origin, accelerates)
         except FileNotFoundError as error:
             raise UserError(f"{error.filename} is missing. Copy or export the model again.") from None
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             raise UserError(f"{root / DESCRIPTION} is damaged. Copy or export the model again.") from None
 
     def save(self, model: Any) -> None:
@@ -108,7 +108,7 @@ class ModelFolder:
                 model.upgrade_state_dict(weights)
             if {name: w.shape for name, w in weights.items()} != {name: p.shape for name, p in parameters.items()}:
                 raise ValueError
-        except (ValueError, TypeError, RuntimeError):
+        except ValueError, TypeError, RuntimeError:
             raise UserError(f"{self.data.root / DESCRIPTION} does not describe the weights beside it.") from None
         for name, parameter in parameters.items():
             parameter.data = weights[name]

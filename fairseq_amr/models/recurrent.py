@@ -120,7 +120,7 @@ class RecurrentDecoder(PackedDecoder):
             steps.append(torch.cat([state, context], 1))
         return torch.stack(steps, 1).flatten(0, 1).index_select(0, gates.padded_rows)
 
-    def start(self, encoded: Encoded, beams: int) -> "RecurrentStepper":
+    def start(self, encoded: Encoded, beams: int) -> RecurrentStepper:
         return RecurrentStepper(self, encoded, beams)
 
     def alignment(self, run: Callable[[], Tensor], encoded: Encoded, real_target: Tensor) -> tuple[Tensor, Tensor]:
@@ -152,7 +152,7 @@ class RecurrentStepper:
 
 class RecurrentModel(PackedModel):
     @classmethod
-    def from_config(cls, config: CgruConfig, task: Any) -> "RecurrentModel":
+    def from_config(cls, config: CgruConfig, task: Any) -> RecurrentModel:
         check_dropouts(config.dropout)
         if config.encoder_embed_dim % 4:
             raise UserError("--encoder-embed-dim must be a multiple of 4.")

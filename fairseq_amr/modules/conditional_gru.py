@@ -16,7 +16,7 @@ class PaddedMemory:
     keys: Tensor  # [B, 1, S, A]
     bias: Tensor  # [B, 1, S]
 
-    def select(self, sentences: Tensor) -> "PaddedMemory":
+    def select(self, sentences: Tensor) -> PaddedMemory:
         return PaddedMemory(self.values[sentences], self.keys[sentences], self.bias[sentences])
 
 

@@ -21,7 +21,7 @@ class Packed:
     lengths: Integers
 
     @classmethod
-    def from_padded(cls, padded: Tensor, real: Tensor) -> "Packed":
+    def from_padded(cls, padded: Tensor, real: Tensor) -> Packed:
         """Waits for the device, so a training step does it before it queues any work."""
         mask = real.cpu().numpy()
         return cls(padded.flatten(0, 1).index_select(0, sent_to(padded.device, np.flatnonzero(mask))), mask.sum(1))
@@ -34,7 +34,7 @@ class Packed:
     def positions(self) -> Tensor:
         return self._tensor(ranges(np.zeros_like(self.lengths), self.lengths))
 
-    def with_values(self, values: Tensor) -> "Packed":
+    def with_values(self, values: Tensor) -> Packed:
         return Packed(values, self.lengths)
 
     @property
@@ -58,18 +58,18 @@ class Packed:
         padded = self.values.new_zeros(shape[0] * shape[1], *self.values.shape[1:])
         return padded.index_copy_(0, rows, self.values).unflatten(0, shape)
 
-    def select(self, sequences: Integers) -> "Packed":
+    def select(self, sequences: Integers) -> Packed:
         rows = self._tensor(ranges(self.starts[sequences], self.lengths[sequences]))
         return Packed(self.values.index_select(0, rows), self.lengths[sequences])
 
-    def followed_by(self, other: "Packed") -> "Packed":
+    def followed_by(self, other: Packed) -> Packed:
         """Each sequence joined with its partner along the length."""
         starts = np.stack([self.starts, len(self.values) + other.starts], 1).ravel()
         rows = ranges(starts, np.stack([self.lengths, other.lengths], 1).ravel())
         values = torch.cat([self.values, other.values]).index_select(0, self._tensor(rows))
         return Packed(values, self.lengths + other.lengths)
 
-    def framed(self, before: Sequence[int], after: Sequence[int] = ()) -> "Packed":
+    def framed(self, before: Sequence[int], after: Sequence[int] = ()) -> Packed:
         """Each sequence of tokens between these."""
 
         def repeated(tokens: Sequence[int]) -> Packed:
@@ -78,7 +78,7 @@ class Packed:
         framed = repeated(before).followed_by(self) if before else self
         return framed.followed_by(repeated(after)) if after else framed
 
-    def without_first(self, count: int) -> "Packed":
+    def without_first(self, count: int) -> Packed:
         if not count:
             return self
         rows = self._tensor(ranges(self.starts + count, self.lengths - count))

@@ -22,7 +22,7 @@ class Planner(nn.Module):
         super().__init__()
         self.heads = heads
 
-    def forward(self, queries: Packed, keys: Packed, causal: bool = False) -> "AttentionPlan":
+    def forward(self, queries: Packed, keys: Packed, causal: bool = False) -> AttentionPlan:
         device = queries.values.device
         groups = group_by_size(queries.lengths, keys.lengths, self.group_cost(device))
         asking = self.layout(queries.lengths, groups, self.heads, device)
@@ -42,12 +42,12 @@ class AttentionPlan:
     def __init__(self, groups: list[Integers], queries: HeadLayout, keys: HeadLayout, biases: list[Tensor]) -> None:
         self.groups, self.queries, self.keys, self.biases = groups, queries, keys, biases
 
-    def biased(self, extra: Iterable[Tensor]) -> "AttentionPlan":
+    def biased(self, extra: Iterable[Tensor]) -> AttentionPlan:
         """With a [B, H, L, S] or [H, L, S] tensor added to the scores of each group."""
         biases = [own + more.to(own.dtype).unsqueeze(-3) for own, more in zip(self.biases, extra, strict=True)]
         return AttentionPlan(self.groups, self.queries, self.keys, biases)
 
-    def biased_by_distance(self, distance_bias: Callable[[Tensor], Tensor] | None) -> "AttentionPlan":
+    def biased_by_distance(self, distance_bias: Callable[[Tensor], Tensor] | None) -> AttentionPlan:
         if distance_bias is None:
             return self
         positions = (torch.arange(bias.size(-1), device=bias.device) for bias in self.biases)

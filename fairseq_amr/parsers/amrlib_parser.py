@@ -8,6 +8,7 @@ from pathlib import Path
 from fairseq_amr.errors import UserError
 from fairseq_amr.graphs.levi import GraphError
 from fairseq_amr.parsers.base import Outcome, Parser, ParserOptions, import_extra
+lazy from fairseq_amr.parsers.engine import Engine
 
 
 class AmrlibParser(Parser):
@@ -30,8 +31,6 @@ class AmrlibParser(Parser):
             raise UserError("--precision needs an amrlib model of the parse_xfm kind.")
 
     def _use_our_engine(self, precision: str) -> None:
-        from fairseq_amr.parsers.engine import Engine
-
         # A graph repeats itself. amrlib turns BART's ban on that off, but in a place that `transformers` 5 ignores.
         self._model.model.generation_config.no_repeat_ngram_size = 0
         try:

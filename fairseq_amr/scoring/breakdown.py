@@ -28,7 +28,7 @@ class Breakdown:
         statistics: Statistics,
         groups: dict[str, NDArray[np.int64]],
         resamples: int,
-    ) -> "Breakdown":
+    ) -> Breakdown:
         records = []
         for name, rows in groups.items():
             own, intervals = statistics[:, rows], None
@@ -46,7 +46,7 @@ class Breakdown:
             first, *others = group["bleu"]
             cells = [f"{first:.1f}", *(f"{score - first:+.1f}" for score in others)]
             spreads = [f" ± {(high - low) / 2:.1f}" for low, high in group["intervals"] or []] or [""] * len(cells)
-            rows.append([group["group"], f"{group['sentences']:,}", *map(str.__add__, cells, spreads)])
+            rows.append([group["group"], f"{group['sentences']:,}", *map(str.__add__, cells, spreads, strict=True)])
         caption = (
             "BLEU by the source's graph. Other systems show their gap to the first, and ± is half a 95% interval. "
             "Among this many groups, a gap may leave its interval by chance."

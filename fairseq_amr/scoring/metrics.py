@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Protocol
+lazy from importlib.metadata import version
 
 from sacrebleu.metrics import BLEU, CHRF, TER, lib_ter
+lazy from nltk.stem.snowball import SnowballStemmer
+lazy from nltk.translate.meteor_score import meteor_score
 
 from fairseq_amr.errors import UserError
 from fairseq_amr.patching import replaced
 from fairseq_amr.text.languages import STEMMERS, short_code, tokenizer_for
 from fairseq_amr.text.lines import is_blank
+lazy from fairseq_amr.scoring.edit_distance import EditDistance
 
 TITLES = {"bleu": "BLEU", "ter": "TER", "chrf": "chrF", "meteor": "METEOR"}
 # The sum of the lines' squared lengths at which TER takes longer than loading Numba.
@@ -42,7 +46,7 @@ class MetricSettings:
     @classmethod
     def suiting(
         cls, references: Sequence[str], code: str | None, tokenizer: str | None = None, lowercase: bool = False
-    ) -> "MetricSettings":
+    ) -> MetricSettings:
         natural = tokenizer_for(code, references)
         return cls(tokenizer or natural, lowercase, short_code(code), natural)
 
@@ -99,8 +103,6 @@ class SacreMetric:
     def _edit_distance_for(self, outputs: Sequence[str]) -> AbstractContextManager[None]:
         if not isinstance(self.library, TER) or sum(len(line) ** 2 for line in outputs) < _WORTH_COMPILING:
             return nullcontext()
-        from fairseq_amr.scoring.edit_distance import EditDistance
-
         return replaced(lib_ter, "BeamEditDistance", EditDistance)
 
     def score(self, totals: list[float]) -> float:
@@ -118,8 +120,6 @@ class Meteor:
     settings: MetricSettings
 
     def statistics(self, outputs: Sequence[str], references: Sequence[Sequence[str]]) -> list[list[float]]:
-        from nltk.translate.meteor_score import meteor_score
-
         words, stages = self.settings.words, _MeteorStages(self.settings.language)
         return [
             [meteor_score(list(map(words, present(wanted))), words(output), stemmer=stages, wordnet=stages), 1]
@@ -130,8 +130,6 @@ class Meteor:
         return 100 * totals[0] / totals[1]
 
     def signature(self, references: int) -> str:
-        from importlib.metadata import version
-
         stemmer = STEMMERS.get(self.settings.language or "")
         stages = f"exact+stem({stemmer})" if stemmer else "exact"
         count, tokenizer = references if references > 0 else "var", self.settings.tokenizer
@@ -140,8 +138,6 @@ class Meteor:
 
 class _MeteorStages:
     def __init__(self, language: str | None) -> None:
-        from nltk.stem.snowball import SnowballStemmer
-
         self.stem = cache(SnowballStemmer(STEMMERS[language]).stem) if language in STEMMERS else str
 
     def synsets(self, word: str) -> list[object]:

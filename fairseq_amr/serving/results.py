@@ -41,7 +41,7 @@ class Result:
         return self.translations[0].text if self.translations else ""
 
     @classmethod
-    def joined(cls, parts: "list[Result]", language: str) -> "Result":
+    def joined(cls, parts: list[Result], language: str) -> Result:
         """A line's, from its sentences'. If one has no translation, the line has none, so that no gap goes unseen."""
         if len(parts) == 1:
             return parts[0]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import penman
 import torch
@@ -32,7 +32,7 @@ from fairseq_amr.trees.tree import sentence_of, to_conllu
 
 from fairseq.data import data_utils  # isort: skip
 
-Graph: TypeAlias = str | penman.Graph | None
+type Graph = str | penman.Graph | None
 
 
 # For a model that does not record its training sentences' lengths, in pieces.
@@ -60,7 +60,7 @@ class Translator:
         device: str | None = None,
         accelerate: bool = True,
         parser: str | Path | None = None,
-    ) -> "Translator":
+    ) -> Translator:
         """`path` is a folder from `fairseq-amr export`. The default device is a GPU if there is one.
 
         `parser` gives sentences their graphs. The default is the one that `prepare --parser` used, if any.

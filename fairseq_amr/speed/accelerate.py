@@ -1,7 +1,5 @@
 """Swaps a model's plain modules for faster ones with the same weights."""
 
-from typing import TypeVar
-
 from torch import nn
 
 from fairseq_amr.modules.attention import Attention
@@ -13,8 +11,6 @@ from fairseq_amr.speed.dropout import FastDropout, FastLayer
 from fairseq_amr.speed.linear import FastFeedForward, FastGru, FastLinear, FastLstm
 from fairseq_amr.speed.private import runs_as_its_class
 from fairseq_amr.speed.subgraphs import FastGraphTransformer
-
-Model = TypeVar("Model", bound=nn.Module)
 
 _FASTER: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: FastLinear,
@@ -29,7 +25,7 @@ _FASTER: dict[type[nn.Module], type[nn.Module]] = {
 }
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: nn.Module](model: Model) -> Model:
     """In place. A subclass, or a module with a hook, is left to run as it is written."""
     for module in model.modules():
         if type(module) in _FASTER and runs_as_its_class(module):

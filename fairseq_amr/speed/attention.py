@@ -12,6 +12,7 @@ from fairseq_amr.modules.planning import Planner
 from fairseq_amr.speed.dropout import FastDropout
 from fairseq_amr.speed.linear import suits_onednn, widened
 from fairseq_amr.speed.private import runs_as_its_class
+lazy from fairseq_amr.speed.cpu import attention
 
 # What one more group costs a CPU in calls, counted in attention scores.
 _CPU_GROUP_COST = 6_000
@@ -38,11 +39,10 @@ class FastAttention(Attention):
     def over_rows(
         self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor, alike: int = 1
     ) -> Tensor:
-        if query.is_cpu and not torch.is_grad_enabled() and runs_as_its_class(self):
-            from fairseq_amr.speed.cpu import attention
-
-            if query.dtype in attention.DTYPES and self._has_plain_dropout() and not self.dropout.training:
-                return attention.attend_rows(query.contiguous(), table, index, lengths, bias)
+        infers_on_cpu = query.is_cpu and not torch.is_grad_enabled() and runs_as_its_class(self)
+        drops_nothing = infers_on_cpu and self._has_plain_dropout() and not self.dropout.training
+        if drops_nothing and query.dtype in attention.DTYPES:
+            return attention.attend_rows(query.contiguous(), table, index, lengths, bias)
         return super().over_rows(query, table, index, lengths, bias, alike)
 
     def _has_plain_dropout(self) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,10 @@ from fairseq_amr.speed import private
 from fairseq_amr.speed.attention import FastAttention, FastPlanner
 from fairseq_amr.speed.dropout import FastDropout, FastLayer
 from fairseq_amr.speed.linear import FastFeedForward, FastLinear, RectifyingLinear, round_up_rows, suits_onednn, widened
-
-Model = TypeVar("Model", bound=nn.Module)
+lazy from fairseq_amr.speed.cpu.choice import best_continuations
+lazy from fairseq_amr.speed.cpu.products import Panels
+lazy from fairseq_amr.speed.cpu.recording import RecordedStack
+lazy from fairseq_amr.speed.cpu.tiles import SUITS_THIS_CPU
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.bfloat16}
 _ROWS_WORTH_HALVING = 50
@@ -47,7 +49,7 @@ class DecodingCopies:
         self._shared = shared
         self._kept: tuple[object, dict[str, Any]] = None, {}
 
-    def of(self, model: Model, precision: str) -> Model:
+    def of[Model: nn.Module](self, model: Model, precision: str) -> Model:
         state = private.state_of(model)
         # Two threads may each make a copy, but neither can see half of one.
         known, copies = self._kept
@@ -65,7 +67,7 @@ class DecodingCopies:
         return DecodingCopies, (self._shared,)
 
 
-def freeze(model: Model, precision: str, shared: list[object]) -> Model:
+def freeze[Model: nn.Module](model: Model, precision: str, shared: list[object]) -> Model:
     """A copy for inference. It holds the objects in `shared` themselves, and does not follow later updates."""
     dtype = decoding_dtype(precision, next(model.parameters()))
     # deepcopy takes whatever its memo offers in place of an object.
@@ -86,8 +88,6 @@ def freeze(model: Model, precision: str, shared: list[object]) -> Model:
         vars(module).update([*module.named_children(), *module.named_parameters(recurse=False)])
     for module in frozen.modules():
         if type(module) is DecoderStack and len(module.layers) and all(map(_is_recordable, module.modules())):
-            from fairseq_amr.speed.cpu.recording import RecordedStack
-
             module.__class__ = RecordedStack
             RecordedStack.record(cast(RecordedStack, module), halves_keys=precision == "int8")
     return frozen
@@ -100,8 +100,6 @@ def _is_recordable(module: nn.Module) -> bool:
 
 def _frozen_linear(layer: Any, dtype: torch.dtype, quantizes: bool) -> nn.Module | None:
     if dtype == torch.float32 and layer.weight.is_cpu:
-        from fairseq_amr.speed.cpu.tiles import SUITS_THIS_CPU
-
         return PanelLinear(layer, quantizes) if SUITS_THIS_CPU else None
     return HalvedLinear(layer) if suits_onednn(layer.weight.new_empty(0, dtype=dtype)) else None
 
@@ -147,9 +145,6 @@ class PanelLinear(_FrozenLinear):
     """In float32 or int8, through our own kernel, which a recorded step can call too."""
 
     def __init__(self, layer: nn.Linear, quantizes: bool) -> None:
-        from fairseq_amr.speed.cpu.choice import best_continuations
-        from fairseq_amr.speed.cpu.products import Panels
-
         super().__init__(layer, torch.float32)
         self.panels = Panels(layer.weight, layer.bias, quantizes)
         self.best_continuations = partial(best_continuations, self.panels)

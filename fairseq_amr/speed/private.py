@@ -17,7 +17,7 @@ _hook_tables = itemgetter(*_HOOK_TABLES)
 def _find(path: str) -> Any:
     try:
         return reduce(getattr, path.split("."), torch)
-    except (AttributeError, RuntimeError):
+    except AttributeError, RuntimeError:
         return None
 
 

@@ -63,7 +63,7 @@ class AmrTranslationTask(TranslationTask):
         self._interactive: InteractiveGraphs | None = None
 
     @classmethod
-    def setup_task(cls, cfg: AmrTranslationConfig, **kwargs: Any) -> "AmrTranslationTask":
+    def setup_task(cls, cfg: AmrTranslationConfig, **kwargs: Any) -> AmrTranslationTask:
         folder = DataFolder.open(Path(utils.split_paths(cfg.data)[0]), cfg.source_lang, cfg.target_lang)
         cfg.source_lang, cfg.target_lang = folder.source, folder.target
         for language in (folder.source, folder.target):

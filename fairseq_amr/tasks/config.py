@@ -1,7 +1,7 @@
 """The task's flags."""
 
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any
 
 from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks.translation import TranslationConfig
@@ -17,13 +17,13 @@ GraphControl: Any = ChoiceEnum(GRAPH_CONTROLS)
 
 @dataclass
 class AmrTranslationConfig(TranslationConfig):
-    precision: Optional[Precision] = flag(None, "arithmetic for decoding (default: fp32)")
+    precision: Precision | None = flag(None, "arithmetic for decoding (default: fp32)")
     no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
     second_drop_graph_prob: float = flag(0.5, "the same in the second pass of --consistency")
-    graph_control: Optional[GraphControl] = flag(
+    graph_control: GraphControl | None = flag(
         None, "other sentences' graphs, none, or a chain of the words (default: as the checkpoint was trained)"
     )
-    continue_model: Optional[str] = flag(None, "a model folder to train on; --finetune-from-model sets it")
-    post_process: Optional[str] = II("common_eval.post_process")
+    continue_model: str | None = flag(None, "a model folder to train on; --finetune-from-model sets it")
+    post_process: str | None = II("common_eval.post_process")
     seed: int = II("common.seed")

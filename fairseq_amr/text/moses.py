@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import Any
 
+lazy from sacremoses import MosesDetokenizer, MosesTokenizer
+
 # Text that is tokenized already holds these, and they must stay in one piece.
 _ENTITY = r"&(?:[a-z]+|#\d+);"
 
@@ -39,13 +41,9 @@ def _respaced(original: str, result: str) -> str:
 
 @cache
 def _tokenizer(language: str) -> Any:
-    from sacremoses import MosesTokenizer
-
     return MosesTokenizer(language)
 
 
 @cache
 def _detokenizer(language: str) -> Any:
-    from sacremoses import MosesDetokenizer
-
     return MosesDetokenizer(language)

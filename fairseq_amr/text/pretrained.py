@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import regex
+lazy from sentencepiece import SentencePieceProcessor
+lazy from tokenizers import Tokenizer
 
 from fairseq_amr.text.pieces import BYTE_PIECES, SPACE_MARK, protected, restored, spelling_of
 
@@ -100,12 +102,8 @@ class PretrainedTokenizer:
 
 def _engine(stored: dict[str, Any]) -> Callable[[str], list[str]]:
     if "sentencepiece" in stored:
-        from sentencepiece import SentencePieceProcessor
-
         processor = SentencePieceProcessor(model_proto=base64.b64decode(stored["sentencepiece"]))
         return lambda text: processor.encode(text, out_type=str)
-    from tokenizers import Tokenizer
-
     tokenizer = Tokenizer.from_str(json.dumps(stored["tokenizers"]))
     tokenizer.encode_special_tokens = True  # a user's text that spells one stays text
     return lambda text: tokenizer.encode(text, add_special_tokens=False).tokens

@@ -7,6 +7,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+lazy from sentencepiece import SentencePieceProcessor
+lazy from subword_nmt.apply_bpe import BPE
+
 from fairseq_amr.errors import UserError
 from fairseq_amr.text.pieces import protected, restored
 from fairseq_amr.text.pretrained import PretrainedTokenizer
@@ -23,12 +26,12 @@ class Subwords:
     separator: str = "@@"
 
     @classmethod
-    def load(cls, kind: str, path: Path, separator: str = "@@") -> "Subwords":
+    def load(cls, kind: str, path: Path, separator: str = "@@") -> Subwords:
         subwords = cls(kind, path.read_bytes(), separator)
         try:
             subwords.split("a")
         # subword-nmt exits on a bad line.
-        except (RuntimeError, ValueError, KeyError, SystemExit):
+        except RuntimeError, ValueError, KeyError, SystemExit:
             raise UserError(f"{path} is not a {kind} model.") from None
         return subwords
 
@@ -39,13 +42,9 @@ class Subwords:
     @cached_property
     def _library(self) -> Any:
         if self.kind == SENTENCEPIECE:
-            from sentencepiece import SentencePieceProcessor
-
             return SentencePieceProcessor(model_proto=self.model)
         if self.kind == PRETRAINED:
             return PretrainedTokenizer(self.model)
-        from subword_nmt.apply_bpe import BPE
-
         codes = self.model.decode("utf-8-sig").rstrip(" \t\r\n")
         return BPE(io.StringIO(codes, newline=None), separator=self.separator)
 
@@ -65,7 +64,7 @@ class Subwords:
     def is_byte_level(self) -> bool:
         return self.kind == PRETRAINED and self._library.is_byte_level
 
-    def extended(self, sources: Iterable[str], targets: Iterable[str], most_words: int) -> tuple["Subwords", list[str]]:
+    def extended(self, sources: Iterable[str], targets: Iterable[str], most_words: int) -> tuple[Subwords, list[str]]:
         """An imported model's, with the pieces that it lacks for this text. Also gives those pieces."""
         model, pieces = self._library.extended(sources, targets, most_words)
         return Subwords(self.kind, model), pieces

@@ -57,9 +57,9 @@ def linearize(words: list[Word], subwords: Subwords) -> list[str]:
 @dataclass(eq=False)
 class _Node:
     relation: str
-    head: "_Node | None"
+    head: _Node | None
     parts: list[list[str]] = field(default_factory=lambda: [[]])  # the text's pieces, then perhaps the form's
-    sides: dict[str, list["_Node"]] = field(default_factory=lambda: {"L": [], "R": []})
+    sides: dict[str, list[_Node]] = field(default_factory=lambda: {"L": [], "R": []})
 
 
 def is_tree(tokens: list[str]) -> bool:

@@ -25,7 +25,7 @@ class Vocabulary:
     subwords: Subwords
 
     @classmethod
-    def of(cls, tokenizer: Any, size: int) -> "Vocabulary":
+    def of(cls, tokenizer: Any, size: int) -> Vocabulary:
         names = {row: name for name, row in _rows_by_name(tokenizer).items()}
         # Its padding symbol becomes an ordinary one, since the decoder may start from it.
         special = [_rows_by_name(tokenizer).get("<s>"), None, tokenizer.eos_token_id, tokenizer.unk_token_id]
@@ -69,7 +69,7 @@ class Frame:
     target_prefix: list[int]
 
     @classmethod
-    def of(cls, tokenizer: Any, config: Any, source: str, target: str, task: str | None) -> "Frame":
+    def of(cls, tokenizer: Any, config: Any, source: str, target: str, task: str | None) -> Frame:
         tags = {
             next(filter(None, found.groups())): row
             for name, row in _rows_by_name(tokenizer).items()

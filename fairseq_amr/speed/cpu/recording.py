@@ -26,23 +26,23 @@ class Rows:
 
     is_cpu = True
 
-    def __init__(self, made: list["Rows"], width: int, kind: int = -1, *inputs: "Rows", **details: Any) -> None:
+    def __init__(self, made: list[Rows], width: int, kind: int = -1, *inputs: Rows, **details: Any) -> None:
         self.made, self.width, self.kind, self.inputs = made, width, kind, inputs
         self.settings, self.epsilon, self.kept = details.get("settings", ()), details.get("epsilon", 0), details
         made.append(self)
 
-    def __add__(self, other: "Rows") -> "Rows":
+    def __add__(self, other: Rows) -> Rows:
         return Rows(self.made, self.width, program.ADD, self, other)
 
-    def __mul__(self, other: "Rows") -> "Rows":
+    def __mul__(self, other: Rows) -> Rows:
         return Rows(self.made, self.width, program.MULTIPLY, self, other)
 
-    def multiplied(self, panels: Panels, relu: bool) -> "Rows":
+    def multiplied(self, panels: Panels, relu: bool) -> Rows:
         kind = program.RECTIFIED_LINEAR if relu else program.LINEAR
         return Rows(self.made, panels.outputs, kind, self, settings=panels.layer, panels=panels)
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> "Rows":
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Rows:
         x, named = args[0], kwargs or {}
         if function in _ACTIVATIONS:
             kind = program.TANH_GELU if named.get("approximate") == "tanh" else _ACTIVATIONS[function]
