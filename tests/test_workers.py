@@ -1,11 +1,9 @@
 """Worker processes start without importing the libraries again, which takes seconds."""
 
-import os
 import re
-import subprocess
 
 import pytest
-from commands import BIN
+from commands import run_installed
 from corpora import PREFIXES, SMALL_MODEL, TRAIN
 
 
@@ -18,8 +16,6 @@ from corpora import PREFIXES, SMALL_MODEL, TRAIN
     ],
     ids=["prepare", "preprocess", "train"],
 )
-def test_workers_import_no_library_again(workspace, command):
-    program, *flags = command.split()
-    environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
-    done = subprocess.run([BIN / program, *flags], cwd=workspace, env=environment, capture_output=True, check=True)
-    assert len(re.findall(rb"\| +numpy\.linalg\n", done.stderr)) == 1
+def test_workers_import_no_library_again(workspace, command, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    assert len(re.findall(r"\| +numpy\.linalg\n", run_installed(command, workspace).err)) == 1

@@ -40,8 +40,8 @@ class FastAttention(Attention):
         self, query: Tensor, table: Tensor, index: Tensor, lengths: Tensor, bias: Tensor, alike: int = 1
     ) -> Tensor:
         infers_on_cpu = query.is_cpu and not torch.is_grad_enabled() and runs_as_its_class(self)
-        drops_nothing = infers_on_cpu and self._has_plain_dropout() and not self.dropout.training
-        if drops_nothing and query.dtype in attention.DTYPES:
+        suits_kernel = infers_on_cpu and self._has_plain_dropout() and not self.dropout.training
+        if suits_kernel and query.dtype in attention.DTYPES:
             return attention.attend_rows(query.contiguous(), table, index, lengths, bias)
         return super().over_rows(query, table, index, lengths, bias, alike)
 
