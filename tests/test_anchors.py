@@ -83,7 +83,7 @@ def test_every_word_of_a_tree_gets_its_own_pieces(tmp_path, flags):
         assert list(dict.fromkeys(nodes)) == [*(node + 1 for node in in_order), 0]
         for node in in_order:
             own = [token for token, owner in zip(tokens, nodes, strict=True) if owner == node + 1]
-            assert "".join(folder.anchoring.text(own).split()) == graph.labels[node][1:-1]
+            assert "".join(folder.anchoring.spelling.text(own).split()) == graph.labels[node][1:-1]
     assert json.loads(run("fairseq-amr inspect bin --json", tmp_path).out)["splits"]["train"]["anchored"] == 1
 
 

@@ -139,7 +139,9 @@ def anchored_words_in_folder(folder: DataFolder, split: str, position: int) -> d
         for stem in (folder.text(split, folder.source), folder.anchors(split))
     )
     nodes = anchors[::2].astype(int) - 1
-    return {int(node): folder.anchoring.text(tokens[nodes == node].tolist()).strip() for node in set(nodes) - {-1}}
+    return {
+        int(node): folder.anchoring.spelling.text(tokens[nodes == node].tolist()).strip() for node in set(nodes) - {-1}
+    }
 
 
 def _all_rows(reader: RowReader) -> Iterable[Rows]:

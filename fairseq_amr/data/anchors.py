@@ -6,14 +6,13 @@ Both are 0 where there is none.
 
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 
-from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS
+from fairseq_amr.data.spelling import Spelling
+from fairseq_amr.data.vocabulary import END
 from fairseq_amr.graphs.anchors import find_anchors
 from fairseq_amr.graphs.levi import MAX_NODES, LeviGraph
-from fairseq_amr.text.pieces import SPACE_MARK, spelling_of
-from fairseq_amr.text.pretrained import bytes_of
 from fairseq_amr.text.subwords import Subwords
 
 # Tags are hashed into this many rows, so that they need no dictionary.
@@ -24,34 +23,23 @@ class Anchoring:
     """Works on the text that a dictionary's symbols spell, so it serves any tokenizer and subword model."""
 
     def __init__(self, symbols: Sequence[str], subwords: Subwords | None) -> None:
-        separator = subwords.separator if subwords else "@@"
-        marks_spaces = any(symbol.startswith(SPACE_MARK) for symbol in symbols)
-        spell = partial(_spelling, marks_spaces, separator)
-        own = map(bytes_of if subwords and subwords.is_byte_level else spell, symbols[len(SPECIAL_SYMBOLS) :])
-        unknown = "\ufffd" if marks_spaces else "\ufffd "
-        self._spellings = [b"", b"", b"", unknown.encode(), *own]
-        # A character that is spelt in bytes is counted at its first.
-        self._widths = [sum(byte & 0xC0 != 0x80 for byte in spelling) for spelling in self._spellings]
-        self._in_word = [not spelling.isascii() or spelling.strip()[:1].isalnum() for spelling in self._spellings]
-
-    def text(self, tokens: Sequence[int]) -> str:
-        return b"".join([self._spellings[token] for token in tokens]).decode(errors="replace")
+        self.spelling = Spelling(symbols, subwords)
 
     def anchors(self, tokens: Sequence[int], graph: LeviGraph | None) -> list[int]:
         if graph is None:
             return [0, 0] * len(tokens)
-        text = self.text(tokens)
+        text = self.spelling.text(tokens)
         owner = [0] * (len(text) + 1)
         for node, (start, end) in find_anchors(text, graph).items():
             owner[start:end] = [node + 1] * (end - start)
         tags, node = graph.placing.tag_of, 0
         row: list[int] = []
         for token, (start, end) in zip(
-            tokens, pairwise(accumulate((self._widths[each] for each in tokens), initial=0)), strict=True
+            tokens, pairwise(accumulate((self.spelling.widths[each] for each in tokens), initial=0)), strict=True
         ):
             if end > start or token == END:
                 # A piece that is only a space belongs to the word after it.
-                last = end + (self._spellings[token] == b" ")
+                last = end + (self.spelling.of[token] == b" ")
                 node = next(filter(None, owner[start:last]), 0)
             row += node, _tag_row(tags[node - 1]) if node - 1 in tags else 0
         return row
@@ -62,23 +50,15 @@ class Anchoring:
         anchors: list[int] = []
         previous = END
         for token in tokens[:-1]:
-            before, spelling = self._spellings[previous], self._spellings[token]
-            goes_on = before == b" " or (self._in_word[previous] and self._in_word[token] and before[-1:] != b" ")
-            if not words or (2 * len(words) < MAX_NODES and (spelling[:1] == b" " or not goes_on)):
+            if not words or (2 * len(words) < MAX_NODES and self.spelling.starts_word(previous, token)):
                 words.append([])
             words[-1].append(token)
             anchors += 2 * len(words) - 1, 0
             previous = token
-        role = len(self._spellings)  # the graph dictionary's first symbol, which is also the placeholder
+        role = len(self.spelling.of)  # the graph dictionary's first symbol, which is also the placeholder
         labels = [piece for word in words for piece in (role, END, *word, END)][2:] or [role, END]
         nodes = max(2 * len(words) - 1, 1)
         return [nodes, nodes - 1, *chain.from_iterable(pairwise(range(nodes))), *labels], [*anchors, 0, 0]
-
-
-def _spelling(marks_spaces: bool, separator: str, symbol: str) -> bytes:
-    if not marks_spaces:
-        return (symbol.removesuffix(separator) if symbol.endswith(separator) else f"{symbol} ").encode()
-    return spelling_of(symbol)
 
 
 @lru_cache(maxsize=4096)

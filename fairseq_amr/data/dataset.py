@@ -106,14 +106,15 @@ class GraphPairDataset(BaseWrapperDataset):
         batch = self.dataset.collater(samples)
         if batch:
             # Looked up by id after fairseq has sorted the batch, so the two cannot drift apart.
-            ids = batch["id"].tolist()
-            chosen = self._order[ids].tolist()
-            rows = [self.graphs[index] if index >= 0 else self._placeholder for index in chosen]
-            # Another sentence's graph has no anchors in this one.
-            pairs = zip(ids, chosen, strict=True) if self._anchors is not None else ()
-            anchors = [self._anchors[own] if own == given else NO_ANCHORS for own, given in pairs]
-            batch["net_input"]["graphs"] = GraphBatch(rows, anchors)
+            batch["net_input"]["graphs"] = self.graphs_of(batch["id"].tolist())
         return batch
+
+    def graphs_of(self, ids: list[int]) -> GraphBatch:
+        chosen = self._order[ids].tolist()
+        rows = [self.graphs[index] if index >= 0 else self._placeholder for index in chosen]
+        # Another sentence's graph has no anchors in this one.
+        pairs = zip(ids, chosen, strict=True) if self._anchors is not None else ()
+        return GraphBatch(rows, [self._anchors[own] if own == given else NO_ANCHORS for own, given in pairs])
 
     def num_tokens_vec(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         return self.dataset.num_tokens_vec(indices)

@@ -18,10 +18,12 @@ _MODEL_CODE = [
     "criterions",
     "optim",
     "search",
+    "swapping",
     "tasks",
     "data/anchors.py",
     "data/batch.py",
     "data/dataset.py",
+    "data/spelling.py",
 ]
 _USED_FILES = ("valid", "test", "dict", "graph", "subwords")
 

@@ -13,6 +13,11 @@ from fairseq_amr.models.habits import flag
 _FALLING_SHARE = 0.7
 
 
+def share_done(epoch: int, updates: int, max_epoch: int, max_update: int) -> float:
+    """Of a training that ends at whichever limit comes first. 0 is no limit."""
+    return max(done / limit if limit else 0 for done, limit in [(epoch - 0.5, max_epoch), (updates, max_update)])
+
+
 @dataclass
 class TrapezoidConfig(FairseqDataclass):
     warmup_updates: int = flag(100, "updates over which the rate rises from zero")
@@ -39,8 +44,7 @@ class Trapezoid(FairseqLRScheduler):
 
     def step_update(self, num_updates: int) -> float:
         self._updates = num_updates
-        ends = [(self._epoch - 0.5, self._max_epoch), (num_updates, self._max_update)]
-        left = 1 - max(done / limit for done, limit in ends if limit)
+        left = 1 - share_done(self._epoch, num_updates, self._max_epoch, self._max_update)
         rising = (num_updates + 1) / max(self._warmup, 1)
         self.optimizer.set_lr(self._peak * max(0, min(rising, 1, left / _FALLING_SHARE)))
         return self.optimizer.get_lr()

@@ -34,6 +34,7 @@ from fairseq_amr.tasks.config import AmrTranslationConfig
 from fairseq_amr.tasks.identity import check_identity, identity_of
 from fairseq_amr.tasks.interactive import InteractiveGraphs, graphs_after_tabs
 from fairseq_amr.tasks.starting_model import read_model
+from fairseq_amr.tasks.swapped_batches import SwappedBatches, check_swapping
 from fairseq_amr.tasks.text import FolderSubwords, FolderTokenizer, WithReferences, pieces_of
 from fairseq_amr.text.lines import read_lines
 
@@ -55,10 +56,12 @@ class AmrTranslationTask(TranslationTask):
             raise UserError("--precision int8 is part of the acceleration. Leave out --no-acceleration.")
         roots = utils.split_paths(cfg.data)
         self.folders = [DataFolder.open(Path(root), cfg.source_lang, cfg.target_lang) for root in roots]
+        check_swapping(cfg, self.folders[0])
         self._models_use_graphs: list[bool] = []
         self._uses_anchors, self._saved_control = False, "none"
         self._origin: dict[str, Any] = {}
         self._dropped = np.empty((2, 0), dtype=bool)
+        self._swapped: SwappedBatches | None = None
         self._typed_graphs: list[LeviGraph | None] = []
         self._interactive: InteractiveGraphs | None = None
 
@@ -147,9 +150,13 @@ class AmrTranslationTask(TranslationTask):
             super().load_dataset(split, epoch, combine, **kwargs)
         except FileNotFoundError:
             raise UserError(f"{folder.root} has no split named '{split}'.") from None
+        text, swaps = self.datasets[split], bool(self.cfg.swap_phrases) and split == self.cfg.train_subset
+        control = str(self.cfg.graph_control or (task_cfg or {}).get("graph_control") or "none")
         if self.uses_graphs:
-            control = str(self.cfg.graph_control or (task_cfg or {}).get("graph_control") or "none")
-            self.datasets[split] = self._with_graphs(self.datasets[split], folder, split, combine, control)
+            anchored = self._uses_anchors or (swaps and control == "none")
+            self.datasets[split] = self._with_graphs(text, folder, split, combine, control, anchored)
+        if swaps:
+            self._swapped = SwappedBatches(self.cfg, folder, text, self.datasets[split], control)
         if self.cfg.eval_bleu and folder.manifest.text and split != self.cfg.train_subset:
             paths = [folder.raw(name, folder.target) for name in _joined_splits(folder, split, combine)]
             if all(path.exists() for path in paths):
@@ -157,7 +164,9 @@ class AmrTranslationTask(TranslationTask):
                 references[0] *= self.cfg.upsample_primary if len(paths) > 1 else 1
                 self.datasets[split] = WithReferences(self.datasets[split], list(itertools.chain(*references)))
 
-    def _with_graphs(self, text: Any, folder: DataFolder, split: str, combine: bool, control: str) -> GraphPairDataset:
+    def _with_graphs(
+        self, text: Any, folder: DataFolder, split: str, combine: bool, control: str, anchored: bool
+    ) -> GraphPairDataset:
         if control == "chain":
             return GraphPairDataset(text, Chains(text, folder.anchoring, 0), Chains(text, folder.anchoring, 1))
 
@@ -166,7 +175,7 @@ class AmrTranslationTask(TranslationTask):
             return ConcatDataset(parts, [self.cfg.upsample_primary] + [1] * (len(parts) - 1)) if parts[1:] else parts[0]
 
         graphs = joined(lambda name: Sidecar(folder, name, self.graph_vocabulary))
-        anchors = joined(partial(Anchors, folder)) if self._uses_anchors else None
+        anchors = joined(partial(Anchors, folder)) if anchored else None
         return GraphPairDataset(text, graphs, anchors, controlled_order(control, len(text), split))
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
@@ -174,8 +183,20 @@ class AmrTranslationTask(TranslationTask):
         sentences = len(self.datasets[self.cfg.train_subset])
         shares = [[self.cfg.drop_graph_prob], [self.cfg.second_drop_graph_prob]]
         self._dropped = np.random.default_rng([self.cfg.seed, epoch]).random((2, sentences)) < shares
+        if self._swapped:
+            self._swapped.begin_epoch(epoch)
 
-    def train_step(self, sample: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Any:
+        if self._swapped and not ignore_grad:
+            sample = self._swapped(sample, update_num)
         inputs = sample["net_input"]
         if "graphs" in inputs and self._dropped.size:
             # An idle worker's stand-in batch may come from a larger split.
@@ -183,7 +204,7 @@ class AmrTranslationTask(TranslationTask):
             placeholder = np.array(placeholder_row(len(self.src_dict)))
             first, second = (inputs["graphs"].replace(each, placeholder) for each in dropped)
             sample = {**sample, "net_input": {**inputs, "graphs": first}, "second_graphs": second}
-        return super().train_step(sample, *args, **kwargs)
+        return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         if self.accelerates:

@@ -21,9 +21,12 @@ class AmrTranslationConfig(TranslationConfig):
     no_acceleration: bool = flag(False, "run the model in plain torch, as it is written")
     drop_graph_prob: float = flag(0.05, "share of training sentences that get the placeholder for their graph")
     second_drop_graph_prob: float = flag(0.5, "the same in the second pass of --consistency")
+    swap_phrases: float = flag(0.0, "share of training pairs in which a phrase is swapped for another pair's")
     graph_control: GraphControl | None = flag(
         None, "other sentences' graphs, none, or a chain of the words (default: as the checkpoint was trained)"
     )
     continue_model: str | None = flag(None, "a model folder to train on; --finetune-from-model sets it")
     post_process: str | None = II("common_eval.post_process")
     seed: int = II("common.seed")
+    max_epoch: int = II("optimization.max_epoch")
+    max_update: int = II("optimization.max_update")
