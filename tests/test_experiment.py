@@ -104,7 +104,8 @@ def test_recipes_seeds_and_other_folders(prepared):
     [
         (300, "--max-tokens 1024 --max-epoch 80 --weight-decay 0.8 "),
         (2000, "--max-tokens 1024 --max-epoch 32 --weight-decay 0.8 "),
-        (20_000, "--max-tokens 2048 --max-epoch 16 --weight-decay 0.4 "),
+        (20_000, "--max-tokens 2048 --swap-phrases 0.5 --max-epoch 24 --weight-decay 0.4 "),
+        (40_000, "--max-tokens 2048 --max-epoch 16 --weight-decay 0.2 "),
     ],
 )
 def test_every_system_gets_the_recipe_that_fits_the_main_corpus(tmp_path, pairs, expected):
@@ -112,7 +113,7 @@ def test_every_system_gets_the_recipe_that_fits_the_main_corpus(tmp_path, pairs,
     prepare = f"fairseq-amr prepare {PREFIXES} --graph-format none --no-moses"
     run(f"{prepare} --destdir other", tmp_path)
     for name in ("train.en", "train.de"):
-        write_lines(tmp_path / name, (lines_of(tmp_path / name) * 200)[:pairs])
+        write_lines(tmp_path / name, (lines_of(tmp_path / name) * 300)[:pairs])
     run(prepare, tmp_path)
     plan = run(
         "fairseq-amr experiment bin --output runs --data b=other --systems text text@b --seeds 1 --dry-run", tmp_path

@@ -95,9 +95,9 @@ def test_the_notation():
     assert " ".join(tokens) == "<T:root> ▁cat <L:nsubj(> ▁cat <L:det> ▁the <close> <R:punct> ,"
 
 
-def write_trees(folder):
+def write_trees(folder, **sizes):
     """Each article depends on the next word, and every other word on the third."""
-    write_corpus(folder)
+    write_corpus(folder, **sizes)
     for split in ("train", "dev", "test"):
         blocks = []
         for line in lines_of(folder / f"{split}.de"):
@@ -121,6 +121,16 @@ def project(tmp_path_factory):
     for name, model in (("transformer", SMALL_MODEL), ("cgru", "--arch cgru --encoder-embed-dim 16 --hidden-size 16")):
         run(f"fairseq-train bin {TRAIN} {model} --lr 1e-9 --max-update 1 --save-dir {name}", folder)
     return folder
+
+
+def test_no_system_swaps_phrases_where_one_has_tree_targets(tmp_path):
+    write_trees(tmp_path, train=4000)
+    run(f"{PREPARE} --graph-format none", tmp_path)
+    run(f"fairseq-amr prepare {PREFIXES} --graph-format none --destdir plain", tmp_path)
+    plan = "fairseq-amr experiment plain --output runs --seeds 1 --dry-run"
+    assert "--swap-phrases" in run(plan, tmp_path).out
+    assert "--swap-phrases" not in run(f"{plan} --data tree=bin --systems text text@tree", tmp_path).out
+    assert "need --swap-phrases 0" in refused(f"fairseq-train bin {TRAIN} {SMALL_MODEL} --swap-phrases 0.5", tmp_path)
 
 
 GRAMMAR = re.compile(r"T{word}(?:C*[LO]{word})*C*".format(word=r"(?:S*P[PS]*(?:FS*P[PS]*)?|S*FS*P[PS]*)"))

@@ -100,7 +100,10 @@ class Plan:
             raise UserError(f"'{label}' needs graphs, and {data.root} has none. Name text-only systems with --systems.")
         # The main folder's, so that all train alike.
         pairs = sum(len(RowReader(self.data.text(split, self.data.source))) for split in self.data.training_splits())
-        recipe = self.recipe.flags_for(pairs, system.is_recurrent)
+        can_swap = all(
+            each.has_anchors and not each.has_tree_targets for each in (self.data, *self.other_data.values())
+        )
+        recipe = self.recipe.flags_for(pairs, system.is_recurrent, can_swap)
         if not system.is_trained and not self.base_model:
             raise UserError(f"'{label}' needs a folder made with `prepare --model`, and the recipe '{FINETUNE}'.")
         start = starting_flags(self.base_model, label, system) if self.base_model else []

@@ -58,17 +58,20 @@ class Recipe:
     recurrent_flags: str = "--clip-norm 1"
     fits_corpus: bool = False
 
-    def flags_for(self, pairs: int, recurrent: bool) -> list[str]:
-        fitted = _fitted_flags(pairs) if self.fits_corpus else ""
+    def flags_for(self, pairs: int, recurrent: bool, can_swap: bool = True) -> list[str]:
+        fitted = _fitted_flags(pairs, can_swap) if self.fits_corpus else ""
         return f"{COMMON_FLAGS} {self.flags} {fitted} {self.recurrent_flags if recurrent else ''}".split()
 
 
-def _fitted_flags(pairs: int) -> str:
+def _fitted_flags(pairs: int, can_swap: bool) -> str:
     # Under 4,000 pairs, 16 epochs are too few updates. A batch under 1,024 tokens could not hold the longest sentence.
     stretch = min(5, math.ceil(4000 / pairs))
     # Decay acts in every update, so a corpus with more updates to an epoch needs less of it.
     decay = min(0.8, 8000 / pairs)
-    return f"--max-tokens {1024 if stretch > 1 else 2048} --max-epoch {16 * stretch} --weight-decay {decay:.1g}"
+    # Swapped phrases give each epoch something new, so more epochs pay.
+    swaps = can_swap and 4000 <= pairs <= 30_000
+    schedule = "--swap-phrases 0.5 --max-epoch 24" if swaps else f"--max-epoch {16 * stretch}"
+    return f"--max-tokens {1024 if stretch > 1 else 2048} {schedule} --weight-decay {decay:.1g}"
 
 
 FINETUNE = "finetune"

@@ -29,9 +29,7 @@ def find_links(sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]
     order = np.lexsort([[len(each) for each in side] for side in (targets, sources)]).tolist()
     groups = list(batched(order, _BLOCK, strict=False))
     padded = [[_padded([side[pair] for pair in group]) for side in (sources, targets)] for group in groups]
-    keys = [np.unique(_keys(*sides)) for sides in padded]
-    known = np.unique(np.concatenate(keys))
-    cells = [np.searchsorted(known, _keys(*sides)).astype(np.int32) for sides in padded]
+    known, cells = _numbered_cells(padded)
     forth, back = _Direction.of(known >> 32, targets), _Direction.of(known & 0xFFFFFFFF, sources)
     links: list[list[Link]] = [[] for _ in sources]
     for finished in range(1, _ROUNDS + 1):
@@ -52,13 +50,21 @@ def _padded(rows: list[Sequence[int]]) -> NDArray[np.int64]:
     return np.array([[-1, *row, *[-1] * (width - len(row))] for row in rows]) + 1
 
 
-def _keys(sources: NDArray[np.int64], targets: NDArray[np.int64]) -> NDArray[np.int64]:
-    return sources[:, :, None] << 32 | targets[:, None]
+def _numbered_cells(groups: list[list[NDArray[np.int64]]]) -> tuple[Integers, list[Integers]]:
+    """Every pair of symbols that meet, as one number, and for each group [B, source, target] indices to those."""
+    keys, cells = [], []
+    for sources, targets in groups:
+        own, indices = np.unique(sources[:, :, None] << 32 | targets[:, None], return_inverse=True)
+        keys.append(own)
+        cells.append(indices.astype(np.int32))
+    known, numbers = np.unique(np.concatenate(keys), return_inverse=True)
+    renumbered = np.split(numbers.astype(np.int32), np.cumsum([len(own) for own in keys])[:-1])
+    return known, [own[indices] for own, indices in zip(renumbered, cells, strict=True)]
 
 
 @dataclass
 class _Direction:
-    """How the `made` side comes from the `given` one. The first two tables have a row for each pair of symbols."""
+    """How the `made` side comes from the `given` one. The first two fields have a row for each pair of symbols."""
 
     given_symbol: Integers
     translation: Floats

@@ -30,8 +30,8 @@ _MOST_PIECES, _MOST_PAIRS = 100, 50_000
 def check_swapping(cfg: AmrTranslationConfig, folder: DataFolder) -> None:
     if not 0 <= cfg.swap_phrases <= 1:
         raise UserError("--swap-phrases must be between 0 and 1.")
-    if cfg.swap_phrases and (folder.has_tree_targets or cfg.load_alignments):
-        raise UserError("--swap-phrases works with neither tree targets nor --load-alignments.")
+    if cfg.swap_phrases and (folder.has_tree_targets or cfg.load_alignments or cfg.num_batch_buckets):
+        raise UserError("Tree targets, --load-alignments and --num-batch-buckets need --swap-phrases 0.")
 
 
 class SwappedBatches:
