@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import accumulate
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ from commands import logged, refused, run
 from corpora import SMALL_MODEL, TRAIN, random_amr, stored_rows, write_blocks, write_lines
 
 from fairseq_amr.data.folder import DataFolder
-from fairseq_amr.data.vocabulary import END, graph_row
+from fairseq_amr.data.spelling import Spelling
+from fairseq_amr.data.vocabulary import END, SPECIAL_SYMBOLS, graph_row
 from fairseq_amr.graphs.amr import parse_penman
 from fairseq_amr.graphs.levi import is_role
 from fairseq_amr.swapping.links import find_links
-from fairseq_amr.swapping.phrases import Pair, PhraseBook
+from fairseq_amr.swapping.phrases import Pair, PhraseBook, WordEdges
 from fairseq_amr.swapping.subtrees import AnchoredGraph
 
 ENGLISH = "cat dog fish bird horse goat house river", "big small old red new good", "sees eats likes finds"
@@ -86,6 +88,23 @@ def test_a_swap_cuts_no_word_and_parts_no_mark_from_its_letter(tmp_path, languag
     assert {unit for _, target in swapped for unit in units(target)} <= set(units(" ".join(kinds)))
 
 
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        "▁ม ้ | า | กิน",
+        "▁ 猫 <0xE7> <0x8A> <0xAC> | が | 。",
+        "▁Hau s | , | ▁ ọ ̀ r",
+        "▁می \u200c روم | ؟",
+        "Hau@@ s | 3@@ 5",
+    ],
+)
+def test_where_a_phrase_may_start_and_end(pieces):
+    runs = [run.split() for run in pieces.split("|")]
+    symbols = [*SPECIAL_SYMBOLS, *(piece for run in runs for piece in run)]
+    cuts = WordEdges(Spelling(symbols, None)).cuts([*range(len(SPECIAL_SYMBOLS), len(symbols)), END])
+    assert cuts == list(accumulate(map(len, runs), initial=0))
+
+
 def test_links_follow_word_order_where_a_word_is_repeated():
     rng = random.Random(0)
     sources = [rng.choices(range(4, 16), k=rng.randint(1, 12)) for _ in range(300)]
@@ -154,4 +173,6 @@ def test_training_ends_on_real_pairs(binarized):
 
 
 def test_a_share_above_one_is_refused(binarized):
-    assert "between 0 and 1" in refused(f"fairseq-train bin {TRAIN} {SMALL_MODEL} --swap-phrases 50", binarized)
+    assert "between 0 and 1" in refused(
+        f"fairseq-train bin {TRAIN} {SMALL_MODEL} --max-update 1 --no-save --swap-phrases 50", binarized
+    )

@@ -42,7 +42,7 @@ class PhraseBook:
     """
 
     def __init__(self, pairs: Sequence[Pair], source: Spelling, target: Spelling) -> None:
-        sides = _Side(source), _Side(target)
+        sides = WordEdges(source), WordEdges(target)
         links = find_links([pair.source[:-1] for pair in pairs], [pair.target[:-1] for pair in pairs])
         found = [list(_phrases(pair, own, *sides)) for pair, own in zip(pairs, links, strict=True)]
         distinct: dict[Hashable, dict[tuple[int, ...], Phrase]] = defaultdict(dict)
@@ -69,7 +69,9 @@ class PhraseBook:
         )
 
 
-class _Side:
+class WordEdges:
+    """Of one language."""
+
     def __init__(self, spelling: Spelling) -> None:
         self._spelling = spelling
         self._can_cut = cache(self._can_cut_between)
@@ -93,7 +95,7 @@ class _Side:
         return not _MARK.match(text) and (is_unspaced(text) or bool(_PUNCTUATION.match(text)))
 
 
-def _phrases(pair: Pair, links: list[Link], source: _Side, target: _Side) -> Iterator[tuple[Phrase, Hashable]]:
+def _phrases(pair: Pair, links: list[Link], source: WordEdges, target: WordEdges) -> Iterator[tuple[Phrase, Hashable]]:
     cuts, target_cuts = source.cuts(pair.source), target.cuts(pair.target)
     for nodes, pieces, kind in pair.graph.subtrees() if pair.graph else _runs_of_words(cuts):
         is_whole_words = pieces.start in cuts and pieces.stop in cuts
