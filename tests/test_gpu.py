@@ -30,8 +30,9 @@ def best_scores(result):
         (f"{SMALL_MODEL} --optimizer muon --bf16", "--precision int8 --print-alignment"),
         (f"--arch amr_bilstm_gat {RECURRENT}", "--sampling --nbest 5"),
         (f"{SMALL_MODEL} --encoder-integration anchored --decoders text --bf16", "--no-repeat-ngram-size 3"),
+        (f"{SMALL_MODEL} --encoder-integration anchored --decoders text --swap-phrases 1", ""),
     ],
-    ids=["fp16", "bf16", "fp32", "anchored"],
+    ids=["fp16", "bf16", "fp32", "anchored", "swapped"],
 )
 def test_training_resumes_and_its_model_decodes(binarized, tmp_path, training, decoding):
     train = f"fairseq-train bin {TRAIN} {training} --distributed-world-size 1 --save-dir {tmp_path} --max-update"
