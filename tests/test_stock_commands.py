@@ -232,3 +232,9 @@ def test_dropping_every_graph_is_training_on_empty_graphs(binarized, tmp_path):
     run(f"{train} --drop-graph-prob 1 --save-dir {tmp_path}/dropped", binarized)
     run(f"{train} --graph-control empty --save-dir {tmp_path}/empty", binarized)
     torch.testing.assert_close(*(weights(tmp_path / name / "checkpoint_last.pt") for name in ("dropped", "empty")))
+
+
+def test_a_flag_of_sacrebleu_chooses_that_scorer(trained):
+    generate = f"{GENERATE} amr/checkpoint_last.pt --sacrebleu-tokenizer char"
+    scores = [run(command, trained).out.splitlines()[-1] for command in (generate, f"{generate} --scoring sacrebleu")]
+    assert scores[0] == scores[1] and "BLEU" in scores[0]
