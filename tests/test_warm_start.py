@@ -40,6 +40,11 @@ def test_a_model_with_graphs_is_refused(trained):
     assert "is neither" in refused(f"{GROW} amr/checkpoint_last.pt --no-save", trained)
 
 
+def test_a_flag_of_sacrebleu_leaves_the_architecture_implied(trained):
+    flags = "--init-text-from amr/checkpoint_last.pt --sacrebleu-tokenizer char --no-save"
+    assert "is neither" in refused(f"fairseq-train bin {TRAIN} {flags}", trained)
+
+
 def test_a_transformer_trained_under_hydra_gives_every_weight(binarized, tmp_path):
     stack = {"layers": 1, "embed_dim": 32, "ffn_embed_dim": 48, "attention_heads": 2, "normalize_before": True}
     config = {

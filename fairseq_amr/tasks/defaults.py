@@ -16,9 +16,16 @@ from fairseq_amr.tasks.amr_translation import TASK
 
 
 def implied_flags(words: list[str]) -> list[str]:
-    """A model folder to start from knows its own architecture, and fairseq knows a scorer's flags once it is named."""
-    if any(word.startswith("--sacrebleu-") for word in words):
-        return ["--scoring", "sacrebleu"]
+    return _implied_scorer(words) + _implied_architecture(words)
+
+
+def _implied_scorer(words: list[str]) -> list[str]:
+    """fairseq knows a scorer's flags only once it is named."""
+    return ["--scoring", "sacrebleu"] if any(word.startswith("--sacrebleu-") for word in words) else []
+
+
+def _implied_architecture(words: list[str]) -> list[str]:
+    """A model folder to start from knows its own."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--finetune-from-model", type=Path)
     parser.add_argument("--init-text-from", type=Path)
