@@ -15,6 +15,7 @@ from fairseq_amr.experiment.plan import Plan
 from fairseq_amr.experiment.results import Results
 from fairseq_amr.experiment.systems import RECIPES, SYSTEMS
 from fairseq_amr.experiment.verdict import Contest
+from fairseq_amr.experiment.watching import Watcher
 from fairseq_amr.scoring.metrics import MetricSettings
 
 SIZES = SMALL_MODEL.removeprefix("--arch amr_transformer_tiny ")
@@ -119,6 +120,15 @@ def test_every_system_gets_the_recipe_that_fits_the_main_corpus(tmp_path, pairs,
         "fairseq-amr experiment bin --output runs --data b=other --systems text text@b --seeds 1 --dry-run", tmp_path
     )
     assert [expected in command for command in commands(plan)] == [True, True]
+
+
+@pytest.mark.parametrize(("limits", "last"), [((16, 0), 16), ((16, 520), 6), ((4, 520), 4), ((0, 500), 5)])
+def test_progress_counts_the_epochs_that_will_run(tmp_path, limits, last):
+    log, shown = tmp_path / "train.log", []
+    watcher = Watcher("text", log, limits, shown.append)
+    log.write_text('{"epoch": 2, "train_loss": "5", "train_num_updates": "200"}\n')
+    watcher.look()
+    assert shown == [f"#   text: epoch 2 of {last}"]
 
 
 def test_mistakes_get_one_message(prepared):

@@ -1,6 +1,7 @@
 """Says how far a training is, from the log that it writes."""
 
 import json
+import math
 import re
 import time
 from collections.abc import Callable
@@ -40,5 +41,7 @@ class Watcher:
         self._first = self._first or ((0, self._start) if epoch == 1 else (done, now))
         if self._first[0] < done < 1:
             left = f", about {(now - self._first[1]) / (done - self._first[0]) * (1 - done) / 60:.0f} min left"
-        of = f" of {self._limits[0]}" if self._limits[0] else ""
+        max_epoch, max_update = self._limits
+        last = [each for each in (max_epoch, math.ceil(max_update * epoch / max(updates, 1))) if each]
+        of = f" of {min(last)}" if last else ""
         self._show(f"#   {self._label}: epoch {epoch}{of}{self._validation}{left}")
