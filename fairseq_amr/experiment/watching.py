@@ -41,7 +41,6 @@ class Watcher:
         self._first = self._first or ((0, self._start) if epoch == 1 else (done, now))
         if self._first[0] < done < 1:
             left = f", about {(now - self._first[1]) / (done - self._first[0]) * (1 - done) / 60:.0f} min left"
-        max_epoch, max_update = self._limits
-        last = [each for each in (max_epoch, math.ceil(max_update * epoch / max(updates, 1))) if each]
-        of = f" of {min(last)}" if last else ""
+        # Rounded first, so that an error in the last digit adds no epoch.
+        of = f" of {math.ceil(round(epoch / done, 6))}" if done else ""
         self._show(f"#   {self._label}: epoch {epoch}{of}{self._validation}{left}")
